@@ -1,0 +1,111 @@
+"""The commands that applications write to the command topic.
+
+The description of a constrained type completes the sentence "the field must be ...". Refusals quote it,
+and so does the AsyncAPI document.
+"""
+
+from typing import Annotated, Final, Literal
+
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
+
+from dueline_topics.limits import ID_CHARS_MAX, NAME_CHARS_MAX, PRIORITY_MAX, TIME_MAX_MS
+from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT
+
+NO_PAYLOAD: Final = Raw(b"null")
+
+# In Python, `$` alone also matches before a final newline.
+_END: Final = r"$(?!\n)"
+
+TaskId = Annotated[
+    str,
+    Meta(
+        max_length=ID_CHARS_MAX,
+        pattern=rf"^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+{_END}",
+        description=f"text of 1 to {ID_CHARS_MAX} characters, with no control character or '/', and not '.' or '..'",
+    ),
+]
+Name = Annotated[
+    str,
+    Meta(
+        max_length=NAME_CHARS_MAX,
+        pattern=rf"^[A-Za-z0-9_-]+{_END}",
+        description=f"1 to {NAME_CHARS_MAX} ASCII letters, digits, '-' or '_'",
+    ),
+]
+Label = Annotated[
+    str, Meta(min_length=1, max_length=ID_CHARS_MAX, description=f"text of 1 to {ID_CHARS_MAX} characters")
+]
+Priority = Annotated[int, Meta(ge=-PRIORITY_MAX, le=PRIORITY_MAX, description="an integer within ±(2^53 - 1)")]
+Time = Annotated[int | float | str, Meta(description="RFC 3339 with an offset, or Unix milliseconds")]
+Milliseconds = Annotated[
+    int, Meta(ge=0, le=TIME_MAX_MS, description=f"a whole number of milliseconds, from 0 to {TIME_MAX_MS}")
+]
+Allowance = Annotated[
+    int, Meta(ge=1, le=TIME_MAX_MS, description=f"a whole number of milliseconds, from 1 to {TIME_MAX_MS}")
+]
+OnConflict = Annotated[Literal["reject", "replace"], Meta(description="'reject' or 'replace'")]
+
+
+class Envelope(Struct, kw_only=True, tag_field="type", forbid_unknown_fields=True, omit_defaults=True):
+    """What any command may carry."""
+
+    tenant: Name = DEFAULT_TENANT
+    reply_to: Label | None = None
+    command_id: Label | None = None
+
+
+class Schedule(Envelope, tag="schedule"):
+    """Emit a task once: at `execute_at`, after `delay_ms`, or with neither, now."""
+
+    task_id: TaskId
+    execute_at: Time | UnsetType = UNSET
+    delay_ms: Milliseconds | UnsetType = UNSET
+    priority: Priority = 0
+    payload: Raw = field(default_factory=lambda: NO_PAYLOAD)
+    queue: Name = DEFAULT_QUEUE
+    start_within_ms: Allowance | None = None
+    on_conflict: OnConflict = "reject"
+    idempotency_key: Label | None = None
+
+
+class Reschedule(Envelope, tag="reschedule"):
+    """Move a pending task. It keeps its priority unless one is given."""
+
+    task_id: TaskId
+    execute_at: Time | UnsetType = UNSET
+    delay_ms: Milliseconds | UnsetType = UNSET
+    priority: Priority | None = None
+
+
+class Cancel(Envelope, tag="cancel"):
+    """End a pending task, so that it is never emitted."""
+
+    task_id: TaskId
+
+
+class Get(Envelope, tag="get"):
+    """Reply with the task."""
+
+    task_id: TaskId
+
+
+class Poll(Envelope, tag="poll"):
+    """Under the manual clock: set this partition's time, and emit up to `max_tasks` due tasks."""
+
+    current_time: Milliseconds
+    max_tasks: Annotated[int, Meta(ge=0, le=PRIORITY_MAX, description="an integer from 0 to 2^53 - 1")]
+
+
+TaskCommand = Schedule | Reschedule | Cancel | Get
+Command = TaskCommand | Poll
+
+# Names that the protocol sets aside for features that this version lacks. They are refused as such.
+RESERVED_TYPES: Final = frozenset({"pause", "resume", "trigger", "retry", "start", "heartbeat", "finish"})
+RESERVED_FIELDS: Final[dict[type[Struct], frozenset[str]]] = {
+    Schedule: frozenset(
+        {"cron", "timezone", "every_ms", "start_at", "end_at", "max_runs", "jitter_ms", "overlap", "misfire"}
+        | {"target", "retry", "timeout_ms", "lease_ms"}
+    ),
+    Cancel: frozenset({"interrupt"}),
+}
+TRIGGER_FIELDS: Final = ("execute_at", "delay_ms", "cron", "every_ms")

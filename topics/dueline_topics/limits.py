@@ -1,0 +1,32 @@
+"""Every limit that a message must respect."""
+
+from typing import Final
+
+KIB: Final = 1024
+MIB: Final = 1024 * KIB
+
+ID_CHARS_MAX: Final = 200
+NAME_CHARS_MAX: Final = 64
+
+# The largest integer that every JSON reader keeps exact.
+PRIORITY_MAX: Final = 2**53 - 1
+
+PAYLOAD_BYTES_MAX: Final = 256 * KIB
+PAYLOAD_DEPTH_MAX: Final = 100
+
+# A default broker accepts this much, so no cluster needs tuning.
+RECORD_BYTES_MAX: Final = MIB
+
+# Replies and events travel in arrays, which are split at this size.
+ARRAY_BYTES_MAX: Final = 512 * KIB
+
+# What `rejected` keeps of a record. Escaping can make a byte six times as long, and it must still fit.
+REJECTED_COMMAND_BYTES_MAX: Final = 128 * KIB
+KEY_BYTES_MAX: Final = KIB
+MESSAGE_CHARS_MAX: Final = 500
+
+# Keeps all of an id's state within one record.
+IDEMPOTENCY_KEYS_MAX: Final = 100
+
+TIME_MIN_MS: Final = 946_684_800_000  # 2000-01-01T00:00:00Z
+TIME_MAX_MS: Final = 253_402_300_799_999  # 9999-12-31T23:59:59.999Z

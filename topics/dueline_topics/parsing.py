@@ -1,0 +1,201 @@
+"""From any bytes to a valid message, or to the reason why they are none. Clients and agents share it."""
+
+import re
+from itertools import accumulate
+from typing import Any, Final, get_args
+
+from msgspec import UNSET, DecodeError, Raw, Struct, ValidationError, convert, inspect, json
+
+from dueline_topics.commands import (
+    NO_PAYLOAD,
+    RESERVED_FIELDS,
+    RESERVED_TYPES,
+    TRIGGER_FIELDS,
+    Command,
+    Label,
+    Name,
+    Reschedule,
+    Schedule,
+    TaskId,
+)
+from dueline_topics.limits import MESSAGE_CHARS_MAX, PAYLOAD_BYTES_MAX, PAYLOAD_DEPTH_MAX, RECORD_BYTES_MAX
+from dueline_topics.names import DEFAULT_TENANT
+from dueline_topics.private import Forwarded, Private
+from dueline_topics.records import Code, Refusal
+from dueline_topics.times import parse_time
+
+Message = Command | Private
+
+TOO_DEEP: Final = Refusal(Code.TOO_LARGE, f"payload is nested more than {PAYLOAD_DEPTH_MAX} levels deep")
+
+_decode_message: Final = json.Decoder(Message).decode
+_decode_fields: Final = json.Decoder(dict[str, Raw]).decode
+_TYPES: Final = {kind.__struct_config__.tag: kind for kind in get_args(Message)}
+_PUBLIC_TYPES: Final = ", ".join(kind.__struct_config__.tag for kind in get_args(Command))
+_FIELD_AT_FAULT: Final = re.compile(r" - at `\$\.(\w+)`$")
+_ESCAPE: Final = re.compile(rb"\\.")
+_NOT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class Invalid(Struct):
+    """A record that has no effect, with as much of its address as could be read."""
+
+    refusal: Refusal
+    always_rejected: bool = True
+    """Whether it goes to `rejected` even when it is answered, as unreadable records and schedules do."""
+    tenant: str | None = None
+    task_id: str | None = None
+    reply_to: str | None = None
+    command_id: str | None = None
+
+
+class _Refused(Exception):
+    def __init__(self, message: str, code: str = Code.INVALID) -> None:
+        self.refusal = Refusal(code, message[:MESSAGE_CHARS_MAX])
+
+
+def parse(value: bytes | None, *, manual_clock: bool = False) -> Message | Invalid:
+    """Never raises. In the result, `execute_at` is an integer, and a field that was `null` is absent."""
+    if not value:
+        return Invalid(Refusal(Code.INVALID, "the record has no value; a command is a JSON object"))
+    if len(value) > RECORD_BYTES_MAX:
+        cause = f"the record has {len(value):,} bytes; the limit is {RECORD_BYTES_MAX:,}"
+        return Invalid(Refusal(Code.TOO_LARGE, cause))
+    try:
+        message = _decode(value)
+        command = message.command if isinstance(message, Forwarded) else message
+        if isinstance(command, (Schedule, Reschedule)):
+            _settle_trigger(command, manual_clock)
+        if isinstance(command, Schedule):
+            _check_payload(command.payload)
+    except _Refused as refused:
+        return _addressed(refused.refusal, value)
+    return message
+
+
+def parse_name(text: str) -> str:
+    """A tenant's or queue's name. The `ValueError` gives the rule."""
+    try:
+        return str(convert(text, Name))
+    except ValidationError:
+        raise ValueError(f"{text!r} is not {get_args(Name)[1].description}") from None
+
+
+def _decode(value: bytes) -> Message:
+    try:
+        if not value.isascii():
+            value.decode()  # msgspec does not look at the bytes of a Raw.
+        try:
+            message: Message = _decode_message(value)
+        except ValidationError:
+            message = _decode_field_by_field(value)
+    except UnicodeDecodeError as error:
+        raise _Refused(f"the record is not UTF-8: {error.reason} at byte {error.start}") from None
+    except RecursionError:
+        raise _Refused(TOO_DEEP.message, TOO_DEEP.code) from None
+    except DecodeError as error:
+        raise _Refused(f"the record is not a JSON object: {error}") from None
+    return message
+
+
+def _decode_field_by_field(value: bytes) -> Message:
+    """The slow way, which drops nulls and has better words for what is wrong."""
+    fields = _decode_fields(value)
+    kind = _kind(_read(fields, "type", str))
+    reserved = RESERVED_FIELDS.get(kind, frozenset())
+    nulls = {name for name in reserved.union(kind.__struct_fields__) if fields.get(name) == NO_PAYLOAD}
+    given = {name: raw for name, raw in fields.items() if name not in nulls}
+    for name in given:
+        if name in reserved:
+            raise _Refused(f"the field `{name}` is not supported by this version of dueline")
+    triggers = [name for name in TRIGGER_FIELDS if name in fields]
+    if kind is Schedule and triggers and nulls.issuperset(triggers):
+        raise _Refused(f"`{triggers[0]}` is null; give it a value, or leave it out to run the task now")
+    try:
+        message: Message = _decode_message(json.encode(given))
+    except ValidationError as error:
+        raise _Refused(_explain(kind, str(error))) from None
+    return message
+
+
+def _kind(name: str | None) -> type[Struct]:
+    if name in RESERVED_TYPES:
+        raise _Refused(f"the command `{name}` is not supported by this version of dueline")
+    if name not in _TYPES:
+        raise _Refused(f"`type` must be one of {_PUBLIC_TYPES}" + (f", not {name!r}" if name else ""))
+    kind: type[Struct] = _TYPES[name]
+    return kind
+
+
+def _requirements(kind: type[Struct]) -> dict[str, str]:
+    info = inspect.type_info(kind)
+    assert isinstance(info, inspect.StructType)
+    return {
+        field.name: option.extra_json_schema["description"]
+        for field in info.fields
+        for option in getattr(field.type, "types", [field.type])
+        if isinstance(option, inspect.Metadata) and option.extra_json_schema
+    }
+
+
+_REQUIREMENTS: Final = {kind: _requirements(kind) for kind in _TYPES.values()}
+
+
+def _explain(kind: type[Struct], error: str) -> str:
+    match = _FIELD_AT_FAULT.search(error)
+    if match and match[1] in _REQUIREMENTS[kind]:
+        return f"`{match[1]}` must be {_REQUIREMENTS[kind][match[1]]}"
+    return error.replace("Object contains ", "", 1).replace("Object missing", "missing", 1)
+
+
+def _settle_trigger(command: Schedule | Reschedule, manual_clock: bool) -> None:
+    if command.execute_at is UNSET:
+        if command.delay_ms is UNSET and isinstance(command, Reschedule):
+            raise _Refused("a reschedule needs `execute_at` or `delay_ms`")
+    elif command.delay_ms is not UNSET:
+        raise _Refused("give `execute_at` or `delay_ms`, not both")
+    else:
+        try:
+            command.execute_at = parse_time(command.execute_at, manual_clock=manual_clock)
+        except ValueError as error:
+            raise _Refused(f"`execute_at`: {error}") from None
+
+
+def _check_payload(payload: Raw) -> None:
+    size = len(payload)
+    if size > PAYLOAD_BYTES_MAX:
+        raise _Refused(f"payload has {size:,} bytes; the limit is {PAYLOAD_BYTES_MAX:,}", Code.TOO_LARGE)
+    if size > 2 * PAYLOAD_DEPTH_MAX and _is_too_deep(bytes(payload)):
+        raise _Refused(TOO_DEEP.message, TOO_DEEP.code)
+
+
+def _is_too_deep(text: bytes) -> bool:
+    if text.count(b"[") + text.count(b"{") <= PAYLOAD_DEPTH_MAX:
+        return False
+    outside_strings = b"".join(_ESCAPE.sub(b"", text).split(b'"')[::2])
+    steps = (1 if bracket in b"[{" else -1 for bracket in outside_strings.translate(None, _NOT_BRACKETS))
+    return max(accumulate(steps), default=0) > PAYLOAD_DEPTH_MAX
+
+
+def _addressed(refusal: Refusal, value: bytes) -> Invalid:
+    try:
+        fields = _decode_fields(value)
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        return Invalid(refusal)
+    names_tenant = fields.get("tenant", NO_PAYLOAD) != NO_PAYLOAD
+    return Invalid(
+        refusal,
+        tenant=_read(fields, "tenant", Name) if names_tenant else DEFAULT_TENANT,
+        task_id=_read(fields, "task_id", TaskId),
+        reply_to=_read(fields, "reply_to", Label),
+        command_id=_read(fields, "command_id", Label),
+    )
+
+
+def _read(fields: dict[str, Raw], name: str, text_type: Any) -> str | None:
+    """A text field, if it is there and valid."""
+    try:
+        text: str = json.decode(fields[name], type=text_type)
+    except (KeyError, DecodeError, UnicodeDecodeError):
+        return None
+    return text

@@ -1,0 +1,155 @@
+"""What agents publish. Times are Unix milliseconds, and readers ignore fields that they do not know."""
+
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, Final
+
+from msgspec import Raw, Struct, field, json
+
+from dueline_topics.commands import NO_PAYLOAD
+
+
+class State(StrEnum):
+    """Where a task is in its life. Every state but `pending` is final."""
+
+    PENDING = "pending"
+    EMITTED = "emitted"
+    CANCELED = "canceled"
+    EXPIRED = "expired"
+
+
+class Code(StrEnum):
+    """Why a command was refused."""
+
+    INVALID = "invalid"
+    TOO_LARGE = "too_large"
+    ALREADY_EXISTS = "already_exists"
+    NOT_FOUND = "not_found"
+    ALREADY_FINISHED = "already_finished"
+    IDEMPOTENCY_CONFLICT = "idempotency_conflict"
+    FORBIDDEN = "forbidden"
+    RATE_LIMITED = "rate_limited"
+
+
+class Change(StrEnum):
+    """What an event reports."""
+
+    SCHEDULED = "scheduled"
+    RESCHEDULED = "rescheduled"
+    REPLACED = "replaced"
+    CANCELED = "canceled"
+    EMITTED = "emitted"
+    EXPIRED = "expired"
+
+
+def _exact_number(text: str) -> float | Decimal:
+    number, exact = float(text), Decimal(text)
+    return number if Decimal(repr(number)) == exact else exact
+
+
+_decode_payload: Final = json.Decoder(float_hook=_exact_number).decode
+
+
+class _Record(Struct, omit_defaults=True, gc=False):
+    """Codes and states are typed as text, so that a reader survives those that a later agent adds."""
+
+
+class _Carrier(_Record, kw_only=True):
+    payload_json: Raw = field(name="payload", default_factory=lambda: NO_PAYLOAD)
+
+    @property
+    def payload(self) -> Any:
+        """The decoded payload. A number whose digits a float would lose is a `Decimal`."""
+        return _decode_payload(self.payload_json)
+
+
+class Execution(_Carrier):
+    """One firing of a task. On the wire `traceparent` is a header; the Python client copies it here."""
+
+    task_id: str
+    tenant: str
+    queue: str
+    priority: int
+    execute_at: int
+    dispatched_at: int
+    run_id: str
+    traceparent: str | None = None
+
+
+class Task(_Carrier):
+    """A task as `get` shows it. One that has ended no longer has its payload."""
+
+    task_id: str
+    tenant: str
+    queue: str
+    state: str
+    priority: int
+    execute_at: int
+    run_id: str
+    created_at: int
+    updated_at: int
+    attempt: int
+    start_within_ms: int | None = None
+    waiting_for: str | None = None
+
+
+class Event(_Carrier):
+    """One change to a task. Only `scheduled` carries the payload.
+
+    `revision` rises with every change to an id for as long as the scheduler remembers it, so among the
+    events of one `run_id` the highest is the latest, in whatever order they are read.
+    """
+
+    type: str
+    task_id: str
+    tenant: str
+    queue: str
+    state: str
+    priority: int
+    execute_at: int
+    run_id: str
+    at: int
+    revision: int
+    start_within_ms: int | None = None
+
+
+class Refusal(_Record):
+    """Why a command had no effect."""
+
+    code: str
+    message: str
+
+
+class Reply(_Record):
+    """The answer to one command. It is true if the command took effect."""
+
+    command_id: str | None
+    ok: bool
+    error: Refusal | None = None
+    task_id: str | None = None
+    state: str | None = None
+    execute_at: int | None = None
+    run_id: str | None = None
+    task: Task | None = None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def code(self) -> str | None:
+        return self.error.code if self.error else None
+
+    @property
+    def message(self) -> str | None:
+        return self.error.message if self.error else None
+
+
+class Rejection(_Record):
+    """A record that was unreadable or refused. `command` is its text, trimmed to fit."""
+
+    error: Refusal
+    partition: int
+    offset: int
+    tenant: str | None
+    task_id: str | None
+    command: str | None
