@@ -1,0 +1,28 @@
+"""The scheduler's rules, with no I/O, clock or random source.
+
+A `Partition` takes records and reads a `Table`. It gives back an `Outbox`: the rows to write and the records
+to send. Whoever drives it publishes that atomically, then saves it.
+"""
+
+from dueline.core.outbox import Outbox
+from dueline.core.partition import Partition, Record
+from dueline.core.policy import Budget, Policy
+from dueline.core.rows import Checkpoint, NewerFormat
+from dueline.core.table import SCRATCH, MemoryTable, Table, Writes
+from dueline.core.tasks import read_checkpoint, replay
+
+__all__ = [
+    "SCRATCH",
+    "Budget",
+    "Checkpoint",
+    "MemoryTable",
+    "NewerFormat",
+    "Outbox",
+    "Partition",
+    "Policy",
+    "Record",
+    "Table",
+    "Writes",
+    "read_checkpoint",
+    "replay",
+]

@@ -1,0 +1,273 @@
+"""One partition of the command topic: its records in, its decisions out."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import assert_never
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from dueline.core.outbox import Outbox
+from dueline.core.paging import PagedTimers
+from dueline.core.policy import Budget, Policy
+from dueline.core.rows import Checkpoint, encode
+from dueline.core.rules import Origin, Rules
+from dueline.core.table import CHECKPOINT, Table
+from dueline.core.tasks import Tasks
+from dueline_topics import (
+    Cancel,
+    Code,
+    Command,
+    Get,
+    Poll,
+    Refusal,
+    Rejection,
+    Reply,
+    Reschedule,
+    Schedule,
+    TaskCommand,
+    partition_of,
+)
+from dueline_topics.limits import KEY_BYTES_MAX, REJECTED_COMMAND_BYTES_MAX
+from dueline_topics.parsing import Invalid, parse
+from dueline_topics.private import Forwarded, Layout, Tick
+
+
+class Record(Struct, gc=False):
+    """A record of the command topic. `appended_ms` is None for an offset that holds nothing to read."""
+
+    offset: int
+    appended_ms: int | None
+    value: bytes | None = None
+    key: bytes | None = None
+    traceparent: bytes | None = None
+    fault: str | None = None
+    """Why the batch at this offset could not be unpacked."""
+
+
+class Partition:
+    """Append records to `inbox`, and call `cycle` while `has_work`.
+
+    Publish and save each outbox before the next call. If that fails, make a new partition from the table.
+
+    Time is the append time of the last record read. A backlog holds old times, so nothing fires until a tick
+    with `token` has been read: pick a new token for each partition object, and send one.
+
+    `open_queues` says whether each queue's topic can take executions. A queue that is missing from it is
+    listed in the next outbox, and waits until the caller has found out.
+    """
+
+    def __init__(
+        self,
+        number: int,
+        table: Table,
+        checkpoint: Checkpoint,
+        policy: Policy,
+        budget: Budget,
+        open_queues: Mapping[str, bool],
+        token: str,
+    ) -> None:
+        self.number = number
+        self.token = token
+        self.inbox: deque[Record] = deque()
+        self.tick: tuple[int, int] | None = None
+        """When the last tick with `token` was sent, and when it was appended."""
+        self.rewind_to: int | None = None
+        """When set, read the log again from this offset, then clear it."""
+        self._state = checkpoint
+        self._published = replace(checkpoint)
+        self._policy = policy
+        self._budget = budget
+        self._open_queues = open_queues
+        self._tasks = Tasks(table, budget)
+        self._informed = 1
+        # A layout that was copied from another topic could name partitions that this one lacks.
+        self._layout_key = checkpoint.commands_topic_id.encode()
+        self._begin_cycle()
+
+    @property
+    def now_ms(self) -> int:
+        return self._state.now_ms
+
+    @property
+    def has_layout(self) -> bool:
+        return self._state.layout is not None
+
+    def wake_ms(self) -> int:
+        """Nothing needs a tick before this time."""
+        return self._tasks.wake_ms()
+
+    def look_ahead(self, now_ms: int) -> bool:
+        """Prepare a little for what falls due soon after `now_ms`, a guess. True if there may be more."""
+        return self._tasks.look_ahead(now_ms)
+
+    def has_work(self) -> bool:
+        """Whether a cycle would get anywhere."""
+        queues = self._tasks.agenda.queues()
+        if self._state.poll is not None:
+            return all(queue in self._open_queues for queue in queues)
+        if self.inbox or self._outbox.messages:
+            return True
+        return self._is_live() and (
+            min(self.wake_ms(), self._tasks.leftovers.next_ms()) <= self.now_ms
+            or any(map(self._open_queues.get, queues))
+        )
+
+    def share_layout(self, topic_size: int) -> None:
+        """On partition 0: agree the first layout, and tell it to the partitions that may not know it."""
+        if self.number != 0:
+            return
+        if self._state.layout is None:
+            self._state.layout = Layout(topic_size, topic_size)
+        for number in range(self._informed, topic_size):
+            self._outbox.messages.append((number, self._state.layout, self._layout_key, None))
+        self._informed = max(self._informed, topic_size)
+
+    def cycle(self) -> Outbox:
+        """Apply a bounded part of the inbox, then fire a bounded part of what is due."""
+        outbox, state = self._outbox, self._state
+        if state.layout is None:
+            self._await_layout()
+        self._continue_poll()
+        while self.inbox and state.poll is None and not self._is_full(outbox.changes):
+            self._read(self.inbox.popleft())
+        if self._is_live():
+            self._fire(self._budget.changes_per_cycle)
+        outbox.queues.update(self._tasks.agenda.queues())
+        outbox.rows, outbox.indexes = self._tasks.take_unsaved()
+        if outbox.rows or outbox.messages or state != self._published:
+            outbox.rows[CHECKPOINT] = encode(state)
+            outbox.next_offset = state.next_offset
+            self._published = replace(state)
+        self._begin_cycle()
+        return outbox
+
+    def _begin_cycle(self) -> None:
+        self._outbox = Outbox()
+        self._rules = Rules(self._tasks, self._policy, self._outbox, self._open_queues)
+
+    def _is_live(self) -> bool:
+        return self.tick is not None and not self._policy.manual_clock
+
+    def _is_full(self, changes: int) -> bool:
+        budget = self._budget
+        return changes >= budget.changes_per_cycle or self._outbox.size_bytes >= budget.bytes_per_cycle
+
+    def _await_layout(self) -> None:
+        """Commands that come before the layout stay in the log, to be read again once it is known."""
+        for record in self.inbox:
+            if record.key == self._layout_key and isinstance(message := parse(record.value), Layout):
+                self._state.layout = message
+                self.rewind_to = self._state.next_offset
+                break
+        self.inbox.clear()
+
+    def _read(self, record: Record) -> None:
+        self._state.next_offset = record.offset + 1
+        if record.fault is not None:
+            refusal = Refusal(Code.INVALID, f"this batch of records cannot be unpacked: {record.fault}")
+            self._refuse(Invalid(refusal), Origin(self.number, record.offset, 0, None), record)
+        if record.appended_ms is None:
+            return
+        if not self._policy.manual_clock:
+            self._state.now_ms = record.appended_ms
+        origin = Origin(self.number, record.offset, record.appended_ms, record.traceparent)
+        match message := parse(record.value, manual_clock=self._policy.manual_clock):
+            case Schedule() | Reschedule() | Cancel() | Get():
+                self._route(message, origin, record)
+            case Tick():
+                if message.token == self.token:
+                    self.tick = (message.sent_ms, record.appended_ms)
+            case Forwarded():
+                first = Origin(message.partition, message.offset, message.appended_ms, record.traceparent)
+                self._route(message.command, first, replace(record, value=json.encode(message.command)))
+            case Poll():
+                self._start_poll(message, origin, record)
+            case Invalid():
+                self._refuse(message, origin, record)
+            case Layout():
+                pass  # A repeat of the one that this partition has.
+            case _:
+                assert_never(message)
+
+    def _route(self, command: TaskCommand, origin: Origin, record: Record) -> None:
+        assert self._state.layout is not None
+        owner = partition_of(command.task_id, self._state.layout.count)
+        if owner != self.number:
+            message = Forwarded(origin.partition, origin.offset, origin.appended_ms, command)
+            self._outbox.messages.append((owner, message, _trimmed(record.key), origin.traceparent))
+            self._outbox.size_bytes += len(record.value or b"")
+            return
+        answer = self._rules.apply(command, origin, self._state.now_ms)
+        if isinstance(answer, Refusal):
+            self._refuse(_refused(command, answer), origin, record)
+        elif command.reply_to is not None:
+            self._outbox.replies[command.reply_to].append(answer)
+
+    def _refuse(self, invalid: Invalid, origin: Origin, record: Record) -> None:
+        if invalid.reply_to is not None:
+            self._outbox.replies[invalid.reply_to].append(Reply(invalid.command_id, False, invalid.refusal))
+            if not invalid.always_rejected:
+                return
+        kept = record.value and record.value[:REJECTED_COMMAND_BYTES_MAX]
+        text = None if kept is None else kept.decode(errors="backslashreplace")
+        rejection = Rejection(invalid.refusal, origin.partition, origin.offset, invalid.tenant, invalid.task_id, text)
+        self._outbox.rejections.append((rejection, _trimmed(record.key)))
+        self._outbox.size_bytes += len(text or "")
+
+    def _start_poll(self, poll: Poll, origin: Origin, record: Record) -> None:
+        if self._policy.manual_clock:
+            self._state.now_ms, self._state.poll = poll.current_time, poll
+            self._continue_poll()
+        else:
+            refusal = Refusal(Code.FORBIDDEN, "`poll` needs a scheduler that was started with --clock manual")
+            self._refuse(_refused(poll, refusal), origin, record)
+
+    def _continue_poll(self) -> None:
+        if (poll := self._state.poll) is None:
+            return
+        emitted = len(self._outbox.executions)
+        drained = self._fire(poll.max_tasks)
+        left = poll.max_tasks - (len(self._outbox.executions) - emitted)
+        if drained or left == 0:
+            self._state.poll = None
+            if poll.reply_to is not None:
+                self._outbox.replies[poll.reply_to].append(Reply(poll.command_id, True))
+        else:
+            self._state.poll = replace(poll, max_tasks=left)
+
+    def _fire(self, limit: int) -> bool:
+        """Emit up to `limit` due tasks. True if no other could be emitted."""
+        now_ms, agenda = self._state.now_ms, self._tasks.agenda
+        self._catch_up(self._tasks.leftovers, self._budget.changes_per_cycle // 4 + 1)
+        expired = self._catch_up(self._tasks.deadlines, self._budget.changes_per_cycle)
+        if not (agenda.advance(now_ms, self._budget.moves_per_cycle) and expired):
+            return False
+        for taken in range(self._budget.changes_per_cycle):
+            queue = next(filter(self._open_queues.get, agenda.queues()), None)
+            if queue is None:
+                return all(queue in self._open_queues for queue in agenda.queues())
+            # The first is always taken, so that a flood of commands cannot starve the timers.
+            if limit == 0 or (taken and self._is_full(taken)):
+                break
+            if task := agenda.take(queue, now_ms):
+                self._rules.emit(*task, now_ms)
+                limit -= 1
+        return False
+
+    def _catch_up(self, timers: PagedTimers, limit: int) -> bool:
+        due = timers.pop_due(self._state.now_ms, limit)
+        for timer in due:
+            self._rules.catch_up(timer.tenant, timer.task_id, self._state.now_ms)
+        return len(due) < limit
+
+
+def _refused(command: Command, refusal: Refusal) -> Invalid:
+    task_id = None if isinstance(command, Poll) else command.task_id
+    return Invalid(
+        refusal, isinstance(command, Schedule), command.tenant, task_id, command.reply_to, command.command_id
+    )
+
+
+def _trimmed(key: bytes | None) -> bytes | None:
+    return key and key[:KEY_BYTES_MAX]

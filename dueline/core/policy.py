@@ -1,0 +1,31 @@
+"""What an operator can tune."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Settings that change what the scheduler answers."""
+
+    keep_finished_ms: int
+    keep_idempotency_keys_ms: int
+    manual_clock: bool = False
+
+
+@dataclass(slots=True)
+class Budget:
+    """Bounds on one partition's memory and on one cycle's work. They change speed, never an answer.
+
+    It is mutable so that an agent can share its memory out again as partitions come and go.
+    """
+
+    timers: int = 50_000
+    ready: int = 50_000
+    row_bytes: int = 16 * 2**20
+    look_ahead_ms: int = 10_000
+    page: int = 1_000
+
+    # After an outage every timer is due at once; draining them all would outlast the transaction.
+    moves_per_cycle: int = 10_000
+    changes_per_cycle: int = 2_000
+    bytes_per_cycle: int = 4 * 2**20

@@ -1,0 +1,137 @@
+"""One partition's rows, and the timers that are derived from them."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from dueline.core.agenda import Agenda, Timer
+from dueline.core.paging import PagedTimers, SpillingHeap, spill
+from dueline.core.policy import Budget
+from dueline.core.rows import CHECKPOINT_DECODER, ROW_DECODER, Checkpoint, Row, decode, encode, row_key
+from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, FORGET_INDEX, Index, Table, Writes
+from dueline_topics import State
+
+
+class Tasks:
+    """Reads see every earlier write, saved or not. A write keeps the timers in step with the row.
+
+    A row has up to three timers: when it is due, when it is too late to start, and when it is forgotten.
+    """
+
+    def __init__(self, table: Table, budget: Budget) -> None:
+        self._table = table
+        self._budget = budget
+        self._unsaved: Writes = {}
+        self._staged: dict[bytes, bytes] = {}
+        self._staged_bytes = 0
+        self._spilled = Index(table)
+        self._due = PagedTimers(table, DUE_INDEX, budget)
+        self.deadlines = PagedTimers(table, DEADLINE_INDEX, budget)
+        self.leftovers = PagedTimers(table, FORGET_INDEX, budget)
+        self.agenda = Agenda(self._due, partial(SpillingHeap, self._spilled, budget))
+
+    def get(self, tenant: str, task_id: str) -> Row | None:
+        key = row_key(tenant, task_id)
+        value = self._unsaved[key] if key in self._unsaved else self._staged.get(key) or self._table.get(key)
+        return None if value is None else decode(ROW_DECODER, value)
+
+    def put(self, old: Row | None, new: Row) -> int:
+        """Write `new` over `old`, which `get` returned. Returns the bytes written."""
+        key = row_key(new.tenant, new.task_id)
+        value = self._unsaved[key] = encode(new)
+        if old is not None:
+            self._release(key, old)
+        self._set_timers(new)
+        if new.state is State.PENDING and new.execute_at < self._due.horizon_ms:
+            self._stage(key, value)
+        return len(value)
+
+    def delete(self, old: Row) -> None:
+        key = row_key(old.tenant, old.task_id)
+        self._unsaved[key] = None
+        self._release(key, old)
+
+    def wake_ms(self) -> int:
+        """Nothing falls due or expires before this time."""
+        return min(self._due.next_ms(), self.deadlines.next_ms())
+
+    def look_ahead(self, now_ms: int) -> bool:
+        """Read a page of the coming timers, and their rows, into memory. True if there may be more."""
+        ahead_ms = self._budget.look_ahead_ms
+        busy = False
+        for timers in (self._due, self.deadlines):
+            # Reading only when half the span is used up spares an idle partition a scan on every call.
+            if timers.horizon_ms > now_ms + ahead_ms // 2 or len(timers) >= self._budget.timers:
+                continue
+            busy = True
+            for timer in timers.read_page(now_ms + ahead_ms + 1):
+                if timers is self._due and self._staged_bytes < self._budget.row_bytes:
+                    key = row_key(timer.tenant, timer.task_id)
+                    if key not in self._staged and (value := self._table.get(key)):
+                        self._stage(key, value)
+        return busy
+
+    def take_unsaved(self) -> tuple[Writes, Writes]:
+        """Get back within the budget, and give up the changed rows and index keys.
+
+        The table must hold both before any other call.
+        """
+        spill(self.agenda.heaps(), self._budget)
+        indexes = self._spilled.take_unsaved()
+        for timers in (self._due, self.deadlines, self.leftovers):
+            timers.trim()
+            indexes.update(timers.index.take_unsaved())
+        rows, self._unsaved = self._unsaved, {}
+        return rows, indexes
+
+    def _set_timers(self, row: Row) -> None:
+        for timers, timer in self._timers_of(row):
+            timers.save(timer)
+            timers.add(timer)
+
+    def _release(self, key: bytes, row: Row) -> None:
+        if staged := self._staged.pop(key, None):
+            self._staged_bytes -= _footprint(key, staged)
+        for timers, timer in self._timers_of(row):
+            timers.erase(timer)
+            if timers is self._due:
+                self.agenda.remove(timer)
+            else:
+                timers.discard(timer)
+
+    def _timers_of(self, row: Row) -> list[tuple[PagedTimers, Timer]]:
+        if row.forget_at is not None:
+            return [(self.leftovers, Timer(row.forget_at, 0, row.task_id, row.tenant, ""))]
+        timers = [(self._due, Timer(row.execute_at, -row.priority, row.task_id, row.tenant, row.queue))]
+        if row.start_within_ms is not None:
+            too_late_ms = row.execute_at + row.start_within_ms + 1
+            timers.append((self.deadlines, Timer(too_late_ms, 0, row.task_id, row.tenant, "")))
+        return timers
+
+    def _stage(self, key: bytes, value: bytes) -> None:
+        if self._staged_bytes < self._budget.row_bytes:
+            self._staged[key] = value
+            self._staged_bytes += _footprint(key, value)
+
+
+def _footprint(key: bytes, value: bytes) -> int:
+    """Two bytes objects and their slot in a dict."""
+    return len(key) + len(value) + 120
+
+
+def read_checkpoint(table: Table) -> Checkpoint | None:
+    value = table.get(CHECKPOINT)
+    return None if value is None else decode(CHECKPOINT_DECODER, value)
+
+
+def replay(table: Table, changelog: Mapping[bytes, bytes | None]) -> Writes:
+    """The writes that bring the table, and its indexes, up to date with these changelog records."""
+    tasks = Tasks(table, Budget())
+    for key, value in changelog.items():
+        if key == CHECKPOINT:
+            continue
+        if old := table.get(key):
+            tasks.delete(decode(ROW_DECODER, old))
+        if value:
+            tasks.put(None, decode(ROW_DECODER, value))
+    _, indexes = tasks.take_unsaved()
+    return {**indexes, **changelog}
