@@ -1,0 +1,165 @@
+"""The two clients. They differ only in how they wait."""
+
+import asyncio
+import contextlib
+import time
+import weakref
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
+from concurrent.futures import Future
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, Final, Literal, ParamSpec, Self, TypeVar
+
+from dueline.client import operations
+from dueline.client.executions import ExecutionReader
+from dueline.client.operations import Link, Steps
+from dueline.durations import Duration
+from dueline.settings import Settings, load_settings
+from dueline_topics import Execution
+from dueline_topics.names import DEFAULT_QUEUE
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_POLL_S: Final = 0.1
+_ASYNC_POLL_S: Final = 0.005
+
+
+class _BaseClient:
+    def __init__(
+        self,
+        brokers: str | None = None,
+        namespace: str | None = None,
+        *,
+        config: str | Path | None = None,
+        timeout: Duration | None = None,
+        clock: Literal["broker", "manual"] | None = None,
+        kafka: Mapping[str, Any] | None = None,
+    ) -> None:
+        """What is not given comes from `DUELINE_*` variables, then from `dueline.toml`."""
+        settings = load_settings(config, kafka, brokers=brokers, namespace=namespace, timeout=timeout, clock=clock)
+        self._bind(settings)
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        """A client with exactly these settings. It reads no variable or file."""
+        client = cls.__new__(cls)
+        client._bind(settings)
+        return client
+
+    def _bind(self, settings: Settings) -> None:
+        self._link = Link(settings)
+        weakref.finalize(self, self._link.close)
+
+    @property
+    def settings(self) -> Settings:
+        return self._link.settings
+
+
+def _blocking(operation: Callable[Concatenate[Link, P], Steps[T]]) -> Callable[Concatenate[_BaseClient, P], T]:
+    @wraps(operation)
+    def method(self: _BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps = operation(self._link, *args, **kwargs)
+        try:
+            while True:
+                if isinstance(step := next(steps), Future):
+                    step.exception()
+                else:
+                    time.sleep(step)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    return method
+
+
+def _awaitable(
+    operation: Callable[Concatenate[Link, P], Steps[T]],
+) -> Callable[Concatenate[_BaseClient, P], Coroutine[Any, Any, T]]:
+    @wraps(operation)
+    async def method(self: _BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps = operation(self._link, *args, **kwargs)
+        try:
+            while True:
+                if not isinstance(step := next(steps), Future):
+                    await asyncio.sleep(step)
+                elif not step.done():
+                    with contextlib.suppress(Exception):  # The operation reads the outcome itself.
+                        await asyncio.wrap_future(step)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    return method
+
+
+class Client(_BaseClient):
+    """Schedules, moves, cancels and reads tasks. It connects on first use, and is safe across threads and forks.
+
+    Times are aware datetimes or Unix milliseconds. Durations are timedeltas or seconds.
+    """
+
+    schedule = _blocking(operations.schedule)
+    reschedule = _blocking(operations.reschedule)
+    cancel = _blocking(operations.cancel)
+    get = _blocking(operations.get)
+    wait = _blocking(operations.wait)
+    submit = _blocking(operations.submit)
+
+    def executions(
+        self, group: str, *, queue: str = DEFAULT_QUEUE, idle_timeout: Duration | None = None
+    ) -> Generator[Execution, None, None]:
+        """A queue's executions, shared among the loops with the same `group`. It commits what a loop has passed.
+
+        So the execution in hand at a crash or a `break` comes again. The loop ends by itself only if
+        `idle_timeout` passes with nothing to read.
+        """
+        with contextlib.closing(ExecutionReader(self.settings, group, queue, idle_timeout)) as reader:
+            while (execution := reader.next(_POLL_S)) or not reader.is_idle:
+                if execution:
+                    yield execution
+
+    def close(self) -> None:
+        """Disconnect. A later call connects again."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_BaseClient):
+    """`Client` for asyncio. Canceling a call stops the waiting, but does not take back its command."""
+
+    schedule = _awaitable(operations.schedule)
+    reschedule = _awaitable(operations.reschedule)
+    cancel = _awaitable(operations.cancel)
+    get = _awaitable(operations.get)
+    wait = _awaitable(operations.wait)
+    submit = _awaitable(operations.submit)
+
+    async def executions(
+        self, group: str, *, queue: str = DEFAULT_QUEUE, idle_timeout: Duration | None = None
+    ) -> AsyncGenerator[Execution, None]:
+        """As `Client.executions`."""
+        reader = await asyncio.to_thread(ExecutionReader, self.settings, group, queue, idle_timeout)
+        try:
+            # Polling here rather than in a thread means that a cancel never finds the consumer in use.
+            while (execution := reader.next(0)) or not reader.is_idle:
+                await asyncio.sleep(0 if execution else _ASYNC_POLL_S)
+                if execution:
+                    yield execution
+        finally:
+            await asyncio.to_thread(reader.close)
+
+    async def close(self) -> None:
+        """Disconnect. A later call connects again."""
+        await asyncio.to_thread(self._link.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,68 @@
+"""From Python values to valid commands, by the same parser that the agents use."""
+
+import json as strict_json
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Final
+
+from msgspec import EncodeError, Raw, json, to_builtins
+
+from dueline.durations import Duration, milliseconds
+from dueline.errors import InvalidCommand
+from dueline_topics import Command
+from dueline_topics.parsing import TOO_DEEP, Invalid, parse
+from dueline_topics.tracing import is_traceparent
+
+CommandLike = Command | Mapping[str, Any]
+
+_encode: Final = json.Encoder(decimal_format="number").encode
+
+
+def checked(command: CommandLike, *, manual_clock: bool) -> Command:
+    """A copy of the command that an agent will accept, or `InvalidCommand`."""
+    try:
+        value = _encode(dict(command) if isinstance(command, Mapping) else command)
+        if b"null" in value:
+            _refuse_non_finite(command)
+    except RecursionError:
+        raise InvalidCommand(TOO_DEEP.message, TOO_DEEP.code) from None
+    except (TypeError, ValueError, EncodeError) as error:
+        raise InvalidCommand(f"the command cannot be written as JSON: {error}") from None
+    message = parse(value, manual_clock=manual_clock)
+    if isinstance(message, Invalid):
+        raise InvalidCommand(message.refusal.message, message.refusal.code)
+    if not isinstance(message, Command):
+        raise InvalidCommand("this type of record is private to the agents")
+    return message
+
+
+def _refuse_non_finite(command: CommandLike) -> None:
+    """msgspec would write NaN and infinity as null, and so change an amount in silence."""
+    payload = command.get("payload") if isinstance(command, Mapping) else getattr(command, "payload", None)
+    if not isinstance(payload, Raw):
+        plain = to_builtins(payload, builtin_types=(Decimal,), str_keys=True)
+        strict_json.dumps(plain, allow_nan=False, default=float)
+
+
+def time_field(name: str, moment: datetime | int | None) -> str | int | None:
+    if not isinstance(moment, datetime):
+        return moment
+    if moment.utcoffset() is None:
+        raise InvalidCommand(f"{name} has no time zone; give an aware datetime, such as datetime.now(UTC)")
+    return moment.isoformat()
+
+
+def duration_field(name: str, duration: Duration | None) -> int | None:
+    try:
+        return None if duration is None else milliseconds(duration)
+    except ValueError as error:
+        raise InvalidCommand(f"{name}: {error}") from None
+
+
+def traceparent_header(traceparent: str | None) -> bytes | None:
+    if traceparent is None:
+        return None
+    if not is_traceparent(header := traceparent.encode(errors="replace")):
+        raise InvalidCommand(f"{traceparent!r} is not a W3C traceparent")
+    return header

@@ -1,0 +1,86 @@
+"""Reads a queue's executions as a member of a consumer group."""
+
+import logging
+import time
+from typing import Final
+
+from confluent_kafka import KafkaException, Message
+from msgspec import DecodeError, json
+
+from dueline.durations import Duration, as_timedelta
+from dueline.kafka import Contact, denial, traceparent_of
+from dueline.settings import Settings
+from dueline_topics import Execution
+from dueline_topics.parsing import parse_name
+
+_decode: Final = json.Decoder(Execution).decode
+
+log = logging.getLogger("dueline.client")
+
+
+class ExecutionReader:
+    """An execution counts as handled when the next one is asked for, and only then is it committed."""
+
+    def __init__(self, settings: Settings, group: str, queue: str, idle_timeout: Duration | None) -> None:
+        self._idle_s = float("inf") if idle_timeout is None else as_timedelta(idle_timeout).total_seconds()
+        self._topic = settings.names.executions(parse_name(queue))
+        self._group = settings.names.consumer_group(group)
+        contact = Contact(settings)
+        self._consumer = contact.consumer(
+            {
+                "group.id": self._group,
+                "auto.offset.reset": "earliest",
+                "enable.auto.commit": True,
+                "enable.auto.offset.store": False,
+                "auto.commit.interval.ms": 1_000,
+                "partition.assignment.strategy": "cooperative-sticky",
+                "session.timeout.ms": 6_000,
+                "heartbeat.interval.ms": 1_000,
+            }
+        )
+        try:
+            # A queue's own topic appears with its first task, and the subscription waits for it.
+            contact.partition_count(self._consumer, settings.names.executions())
+        except BaseException:
+            self._consumer.close()
+            raise
+        self._consumer.subscribe([self._topic])
+        self._last: Message | None = None
+        self._active_s = time.monotonic()
+
+    @property
+    def is_idle(self) -> bool:
+        return time.monotonic() - self._active_s >= self._idle_s
+
+    def next(self, timeout_s: float) -> Execution | None:
+        self._pass_last()
+        message = self._consumer.poll(timeout_s)
+        if message is None:
+            return None
+        if (error := message.error()) is not None:
+            if denied := denial(error, f"the topic {self._topic} or the group {self._group}"):
+                raise denied
+            return None
+        self._last = message
+        try:
+            execution = _decode(message.value() or b"")
+        except (DecodeError, UnicodeDecodeError, RecursionError) as cause:
+            where = f"{self._topic}, partition {message.partition()}, offset {message.offset()}"
+            log.warning("Skipped a record that is no execution at %s: %s", where, cause)
+            return None
+        if traceparent := traceparent_of(message):
+            execution.traceparent = traceparent.decode()
+        return execution
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _pass_last(self) -> None:
+        if self._last is None:
+            return
+        try:
+            self._consumer.store_offsets(self._last)
+        except KafkaException:
+            log.warning("A partition of %s moved during an execution, which will be read again", self._topic)
+        self._last = None
+        self._active_s = time.monotonic()

@@ -1,0 +1,165 @@
+"""One process's connection: a producer of commands and a reader of replies, each served by a thread."""
+
+import itertools
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Final
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from msgspec import DecodeError, json
+
+from dueline.client.call import Call, new_future
+from dueline.errors import NotStored
+from dueline.kafka import Contact, end_offset, error_of
+from dueline.settings import Settings
+from dueline_topics import Command, Poll, Reply, partition_of
+from dueline_topics.tracing import TRACEPARENT
+
+_POLL_S: Final = 0.05
+_decode_replies: Final = json.Decoder(list[Reply]).decode
+
+log = logging.getLogger("dueline.client")
+
+
+class Session:
+    """Connects once, in the background. Once `is_over` it stays so, and its `successor` takes over."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._reply_to = uuid.uuid4().hex
+        self._connected: Future[None] = new_future()
+        self._closing = threading.Event()
+        self._lock = threading.Lock()
+        self._calls: dict[int, Call] = {}
+        self._numbers = itertools.count()
+        self._producer: Producer | None = None
+        self._successor: Session | None = None
+        self._thread = threading.Thread(target=self._run, name="dueline-replies", daemon=True)
+
+    @property
+    def is_over(self) -> bool:
+        return self._closing.is_set()
+
+    @property
+    def successor(self) -> "Session":
+        """The same one for every thread that asks."""
+        with self._lock:
+            self._successor = self._successor or Session(self._settings)
+            return self._successor
+
+    def connect(self) -> Future[None]:
+        with self._lock:
+            if self._thread.ident is None:
+                self._thread.start()
+        return self._connected
+
+    def send(self, commands: Sequence[Command], *, wait: bool, traceparent: bytes | None = None) -> Future[list[Reply]]:
+        """Call it once connected. It overwrites the commands' `reply_to` and `command_id` if `wait` is set."""
+        timeout_s = self._settings.timeout.total_seconds()
+        call = Call([command.command_id for command in commands], wait=wait, timeout_s=timeout_s)
+        with self._lock:
+            if (producer := self._producer) is None:
+                call.abandon(NotStored("the client's connection was closed"))
+                return call.future
+            number = next(self._numbers)
+            self._calls[number] = call
+        call.future.add_done_callback(lambda _: self._calls.pop(number))
+
+        def on_delivery(error: KafkaError | None, _message: object = None) -> None:
+            with self._lock:
+                call.on_delivery(error)
+
+        topic = self._settings.names.commands
+        headers: dict[str, str | bytes | None] | None = {TRACEPARENT: traceparent} if traceparent else None
+        for index, command in enumerate(commands):
+            if wait:
+                command.reply_to, command.command_id = self._reply_to, f"{number}.{index}"
+            # A poll has no key. It acts on the partition that it is written to: the first.
+            key, partition = (None, 0) if isinstance(command, Poll) else (command.task_id.encode(), -1)
+            try:
+                producer.produce(topic, json.encode(command), key, partition, on_delivery, headers=headers)
+            except BufferError:
+                on_delivery(KafkaError(KafkaError._QUEUE_FULL))
+            except KafkaException as failure:
+                on_delivery(error_of(failure))
+        return call.future
+
+    def close(self) -> None:
+        """Calls that are under way end with the error that fits what is known of them."""
+        self._closing.set()
+        if self._thread.ident is not None and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _run(self) -> None:
+        consumer = None
+        try:
+            contact = Contact(self._settings)
+            timeout_ms = int(self._settings.timeout.total_seconds() * 1000)
+            producer = contact.producer(
+                {"enable.idempotence": True, "message.timeout.ms": min(max(timeout_ms, 100), 2**31 - 1)}
+            )
+            consumer = contact.consumer({"auto.offset.reset": "earliest"})
+            contact.partition_count(producer, self._settings.names.commands)
+            self._assign_replies(contact, consumer)
+            self._producer = producer
+            threading.Thread(target=self._report, args=[producer], name="dueline-sent", daemon=True).start()
+            self._connected.set_result(None)
+            self._read_replies(consumer)
+        except Exception as error:
+            self._closing.set()
+            if not self._connected.done():
+                self._connected.set_exception(error)
+            else:
+                log.exception("The reader of replies failed; the next call connects again")
+        finally:
+            with self._lock:
+                self._closing.set()
+                self._producer = None
+                for call in list(self._calls.values()):
+                    call.give_up()
+            if consumer is not None:
+                consumer.close()
+
+    def _assign_replies(self, contact: Contact, consumer: Consumer) -> None:
+        topic = self._settings.names.replies
+        partition = TopicPartition(topic, partition_of(self._reply_to, contact.partition_count(consumer, topic)))
+        partition.offset = end_offset(consumer, partition)
+        consumer.assign([partition])
+
+    def _read_replies(self, consumer: Consumer) -> None:
+        key = self._reply_to.encode()
+        checked_s = time.monotonic()
+        while not self.is_over:
+            message = consumer.poll(_POLL_S)
+            if message is not None and message.error() is None and message.key() == key:
+                self._deliver(message.value() or b"")
+            if (now_s := time.monotonic()) >= checked_s + _POLL_S:
+                checked_s = now_s
+                with self._lock:
+                    for call in list(self._calls.values()):
+                        call.expire(now_s)
+
+    def _deliver(self, value: bytes) -> None:
+        try:
+            replies = _decode_replies(value)
+        except DecodeError as error:
+            log.warning("Skipped a record on %s that holds no replies: %s", self._settings.names.replies, error)
+            return
+        with self._lock:
+            for reply in replies:
+                number, _, index = (reply.command_id or "").partition(".")
+                if call := self._calls.get(int(number)):
+                    call.on_reply(int(index), reply)
+
+    def _report(self, producer: Producer) -> None:
+        try:
+            while not self.is_over:
+                producer.poll(_POLL_S)
+        except KafkaException as failure:
+            log.warning("The producer failed, and the next call connects again: %s", error_of(failure).str())
+            self._closing.set()
+        producer.purge()

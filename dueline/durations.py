@@ -1,0 +1,38 @@
+"""Durations, as people write them and as Python passes them."""
+
+import math
+import re
+from datetime import timedelta
+from decimal import Decimal
+from typing import Final
+
+Duration = timedelta | int | float
+"""A number is seconds."""
+
+_UNIT_MS: Final = {"ms": 1, "s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_PART: Final = r"(\d{1,15}(?:\.\d{1,9})?) ?(ms|s|m|h|d) ?"
+
+
+def parse_duration(text: str) -> timedelta:
+    """Reads `500ms`, `10s`, `5m`, `2h`, `7d`, and sums such as `1h30m`."""
+    spelled = text.strip().lower()
+    if not re.fullmatch(f"(?:{_PART}){{1,5}}", spelled):
+        raise ValueError(f"{text!r} is not a duration; write one like 500ms, 10s, 5m, 2h or 7d")
+    total_ms = sum(Decimal(number) * _UNIT_MS[unit] for number, unit in re.findall(_PART, spelled))
+    try:
+        return timedelta(milliseconds=math.ceil(total_ms))
+    except OverflowError:
+        raise ValueError(f"{text!r} is too long a duration") from None
+
+
+def as_timedelta(duration: Duration) -> timedelta:
+    if isinstance(duration, timedelta):
+        return duration
+    if isinstance(duration, int | float) and not isinstance(duration, bool) and abs(duration) < 1e13:
+        return timedelta(seconds=duration)
+    raise ValueError(f"{duration!r} is not a duration; give a timedelta or seconds")
+
+
+def milliseconds(duration: Duration) -> int:
+    """Rounded up, so that nothing fires early."""
+    return -(-as_timedelta(duration) // timedelta(milliseconds=1))

@@ -1,0 +1,149 @@
+"""Makes Kafka clients, and puts their failures into words. Each setting here avoids a measured trap."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Final, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ClusterMetadata
+
+from dueline.errors import ConfigError, DuelineError, Unreachable
+from dueline.settings import Settings
+from dueline_topics.limits import ARRAY_BYTES_MAX, RECORD_BYTES_MAX
+from dueline_topics.partitioner import LIBRDKAFKA_PARTITIONER
+from dueline_topics.tracing import TRACEPARENT, is_traceparent
+
+CONNECT_TIMEOUT_S: Final = 5.0
+
+_COMMON: Final = {
+    "client.id": "dueline",
+    # librdkafka would write every failed connection to standard error. We report failures ourselves.
+    "log_level": 0,
+    # At the default of 100 ms, one transaction in a hundred takes 120 ms.
+    "retry.backoff.ms": 2,
+    "reconnect.backoff.max.ms": 1_000,
+    "topic.metadata.refresh.interval.ms": 5_000,
+    # With re-bootstrapping, send_offsets_to_transaction can hang past its timeout after a broker restart.
+    "metadata.recovery.strategy": "none",
+    "socket.nagle.disable": True,
+}
+_PRODUCER: Final = {"linger.ms": 1, "batch.size": ARRAY_BYTES_MAX, "message.max.bytes": RECORD_BYTES_MAX}
+_CONSUMER: Final = {
+    # At the default, a burst stalls for a second whenever the local queue has filled.
+    "fetch.queue.backoff.ms": 10,
+    "fetch.error.backoff.ms": 50,
+    # A newly assigned partition waits for the fetch that is under way.
+    "fetch.wait.max.ms": 100,
+    # The limit counts values alone, and each queued record costs some 500 bytes more.
+    "queued.min.messages": 20_000,
+    "queued.max.messages.kbytes": 8_192,
+    "fetch.max.bytes": 4 * RECORD_BYTES_MAX,
+}
+_DENIED: Final = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+}
+
+C = TypeVar("C")
+
+
+class Contact:
+    """Makes the clients of one component, and remembers why they last failed to reach a broker."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._last_error: KafkaError | None = None
+
+    def producer(self, required: Mapping[str, Any]) -> Producer:
+        return self._make(Producer, _PRODUCER, {"partitioner": LIBRDKAFKA_PARTITIONER, **required})
+
+    def consumer(self, required: Mapping[str, Any]) -> Consumer:
+        reader = {
+            "group.id": self._settings.names.reader_group,
+            "isolation.level": "read_committed",
+            "enable.auto.commit": False,
+            "allow.auto.create.topics": False,
+        }
+        return self._make(Consumer, _CONSUMER, {**reader, **required})
+
+    def admin(self) -> AdminClient:
+        return self._make(AdminClient, {}, {"allow.auto.create.topics": False})
+
+    def metadata(self, client: Producer | Consumer | AdminClient, topic: str | None = None) -> ClusterMetadata:
+        """Raises `Unreachable`, or `ConfigError` if the broker does not accept this client."""
+        timeout_s = min(CONNECT_TIMEOUT_S, self._settings.timeout.total_seconds())
+        try:
+            cluster: ClusterMetadata = client.list_topics(topic, timeout_s)
+        except KafkaException as failure:
+            client.poll(0)
+            error = self._last_error or error_of(failure)
+            brokers = self._settings.brokers
+            if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+                raise ConfigError(f"could not sign in to Kafka at {brokers}: {error.str()}") from None
+            raise Unreachable(
+                f"no Kafka broker answered at {brokers} ({error.str()}); "
+                "check the brokers setting, or start one with `dueline dev`"
+            ) from None
+        return cluster
+
+    def partition_count(self, client: Producer | Consumer | AdminClient, topic: str) -> int:
+        """Raises as `metadata` does, and `ConfigError` if the topic is missing or forbidden."""
+        found = self.metadata(client, topic).topics[topic]
+        if found.error is not None:
+            raise denial(found.error, topic) or ConfigError(
+                f"the topic {topic} does not exist; check the namespace setting, or run `dueline init`"
+            )
+        return len(found.partitions)
+
+    def _make(self, kind: Callable[[dict[str, Any]], C], tuning: Mapping[str, Any], required: Mapping[str, Any]) -> C:
+        """The user's settings beat our tuning, but not what the promises rest on."""
+        own = {"bootstrap.servers": self._settings.brokers, "error_cb": self._on_error}
+        try:
+            return kind({**_COMMON, **tuning, **self._settings.kafka, **own, **required})
+        except KafkaException as failure:
+            raise ConfigError(f"a Kafka client setting is wrong: {error_of(failure).str()}") from None
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+
+
+def error_of(failure: KafkaException) -> KafkaError:
+    error: KafkaError = failure.args[0]
+    return error
+
+
+def denial(error: KafkaError, resource: str) -> ConfigError | None:
+    """The error to raise if Kafka's ACLs are the cause."""
+    if error.code() not in _DENIED:
+        return None
+    return ConfigError(f"Kafka denies access to {resource}; `dueline init --print` lists the ACLs to grant")
+
+
+def failure_of(failure: KafkaException, resource: str) -> DuelineError:
+    """The error to raise when a request about that resource has failed."""
+    error = error_of(failure)
+    # librdkafka's own codes are negative: no broker had a say.
+    kind = Unreachable if error.code() < 0 or error.retriable() else ConfigError
+    return denial(error, resource) or kind(f"a request for {resource} failed: {error.str()}")
+
+
+def end_offset(consumer: Consumer, partition: TopicPartition) -> int:
+    """Where to start so as to miss nothing. OFFSET_END is resolved later, and would miss a quick record."""
+    try:
+        return consumer.get_watermark_offsets(partition, CONNECT_TIMEOUT_S)[1]
+    except KafkaException as failure:
+        raise failure_of(failure, f"the topic {partition.topic}") from None
+
+
+def traceparent_of(message: Message) -> bytes | None:
+    try:
+        headers = message.headers()
+    except (UnicodeDecodeError, SystemError):
+        return None  # Some header's name is not UTF-8, which makes them all unreadable.
+    if headers:
+        for name, value in dict(headers).items():
+            if name == TRACEPARENT and isinstance(value, bytes) and is_traceparent(value):
+                return value
+    return None

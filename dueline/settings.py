@@ -1,0 +1,155 @@
+"""Settings. An argument or flag beats a `DUELINE_*` variable, which beats `dueline.toml`."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Final
+
+from dueline.durations import as_timedelta, parse_duration
+from dueline.errors import ConfigError
+from dueline_topics import Names
+
+_PREFIX: Final = "DUELINE_"
+_DEFAULT_FILE: Final = Path("dueline.toml")
+
+# Only these families, because Kubernetes defines DUELINE_KAFKA_PORT for a service named dueline-kafka.
+_KAFKA_VARIABLE: Final = re.compile(rf"{_PREFIX}KAFKA_((?:SECURITY|SASL|SSL)_\w+)")
+
+
+def _brokers(value: object) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list) else value
+    if not isinstance(text, str) or not text.strip(", "):
+        raise ValueError("give HOST:PORT, or several with commas between them")
+    return text
+
+
+def _namespace(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", value):
+        raise ValueError(f"{value!r} is not 1 to 100 ASCII letters, digits, '.', '-' or '_'")
+    return value
+
+
+def _clock(value: object) -> str:
+    if value not in ("broker", "manual"):
+        raise ValueError(f"{value!r} is neither 'broker' nor 'manual'")
+    return str(value)
+
+
+def _duration(value: Any) -> timedelta:
+    duration = parse_duration(value) if isinstance(value, str) else as_timedelta(value)
+    if not timedelta(0) < duration <= timedelta(days=3650):
+        raise ValueError("it must be more than zero, and at most 3650d")
+    return duration
+
+
+def _count(value: object) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
+        raise ValueError(f"{value!r} is not a whole number from 1 to 999999999")
+    return int(str(value))
+
+
+def _switch(value: object) -> bool:
+    if (text := str(value).lower()) not in ("true", "false"):
+        raise ValueError(f"{value!r} is neither true nor false")
+    return text == "true"
+
+
+def _folder(value: Any) -> Path:
+    if not isinstance(value, str | Path):
+        raise ValueError(f"{value!r} is not a path")
+    return Path(value).expanduser()
+
+
+def _setting(default: Any, read: Callable[[Any], Any]) -> Any:
+    return field(default=default, metadata={"read": read})
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """docs/settings.md describes each one."""
+
+    brokers: str = _setting("localhost:9092", _brokers)
+    namespace: str = _setting("dueline", _namespace)
+    timeout: timedelta = _setting(timedelta(seconds=10), _duration)
+    clock: str = _setting("broker", _clock)
+    state_dir: Path | None = _setting(None, _folder)
+    memory_mib: int = _setting(256, _count)
+    keep_finished: timedelta = _setting(timedelta(minutes=15), _duration)
+    keep_idempotency_keys: timedelta = _setting(timedelta(hours=24), _duration)
+    create_topics: bool = _setting(True, _switch)
+    queues_max: int = _setting(100, _count)
+    kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def names(self) -> Names:
+        return Names(self.namespace)
+
+    @property
+    def manual_clock(self) -> bool:
+        return self.clock == "manual"
+
+
+_READERS: Final = {each.name: each.metadata["read"] for each in fields(Settings) if each.metadata}
+
+
+def load_settings(
+    config: str | Path | None = None, kafka: Mapping[str, Any] | None = None, **arguments: object
+) -> Settings:
+    """An argument that is None, or a variable that is empty, is not set."""
+    path = Path(config or os.environ.get(f"{_PREFIX}CONFIG") or _DEFAULT_FILE)
+    is_named = bool(config) or path != _DEFAULT_FILE
+    in_file = _read_file(path) if is_named or path.exists() else {}
+    values = {}
+    for name, read in _READERS.items():
+        variable = _PREFIX + name.upper()
+        sources = {
+            name: arguments.get(name),
+            variable: os.environ.get(variable) or None,
+            f"{name} in {path}": in_file.get(name),
+        }
+        for source, value in sources.items():
+            if value is not None and name not in values:
+                try:
+                    values[name] = read(value)
+                except ValueError as error:
+                    raise ConfigError(f"{source}: {error}") from None
+    in_variables = {
+        match[1].lower().replace("_", "."): value
+        for variable, value in os.environ.items()
+        if value and (match := _KAFKA_VARIABLE.fullmatch(variable))
+    }
+    return Settings(**values, kafka={**dict(_flatten(in_file.get("kafka", {}))), **in_variables, **(kafka or {})})
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    known = [*_READERS, "kafka"]
+    for name in table:
+        if name not in known:
+            close = difflib.get_close_matches(name.lower(), known, n=1)
+            hint = f"did you mean {close[0]}?" if close else "Kafka's own settings go under [kafka]"
+            raise ConfigError(f"{path} has an unknown setting, {name}; {hint}")
+    if not isinstance(table.get("kafka", {}), dict):
+        raise ConfigError(f"kafka in {path} must be a table of client settings, written [kafka]")
+    return table
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `sasl.username` as a nested table."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
