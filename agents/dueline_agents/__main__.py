@@ -1,0 +1,3 @@
+from dueline_agents.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""The flags that commands share, and the types of their values."""
+
+import functools
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, Final
+
+import click
+from msgspec import DecodeError, Raw, json
+
+from dueline import ConfigError
+from dueline.durations import parse_duration
+from dueline.settings import load_settings
+from dueline_topics.parsing import parse_name
+
+_SETTING_FLAGS: Final = ("brokers", "namespace", "timeout", "clock", "state_dir")
+
+
+class _Parsed(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _time(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdigit() else text
+
+
+def _payload(text: str) -> Raw:
+    try:
+        return json.decode(text, type=Raw)
+    except (DecodeError, RecursionError) as error:
+        raise ValueError(f"""{error}. Give JSON, such as '{{"id": 7}}', or '"text"' for a string""") from None
+
+
+DURATION: Final = _Parsed("duration", parse_duration)
+TIME: Final = _Parsed("time", _time)
+PAYLOAD: Final = _Parsed("json", _payload)
+NAME: Final = _Parsed("name", parse_name)
+PARTITIONS: Final = click.IntRange(1, 10_000)
+
+json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the common flags, and passes the command `settings` in place of every flag that is a setting."""
+
+    @click.option("--brokers", metavar="HOST:PORT", help="Kafka's address.  [default: localhost:9092]")
+    @click.option("--namespace", metavar="NAME", help="The prefix of every topic.  [default: dueline]")
+    @click.option("--config", metavar="FILE", help="A file of settings.  [default: dueline.toml]")
+    @functools.wraps(command)
+    def run(config: str | None, **flags: str | timedelta | None) -> None:
+        given = {name: flags.pop(name, None) for name in _SETTING_FLAGS}
+        try:
+            settings = load_settings(config, None, **given)
+        except ConfigError as error:
+            raise click.UsageError(str(error)) from None
+        command(settings=settings, **flags)
+
+    return run

@@ -1,0 +1,159 @@
+"""The commands that act on tasks."""
+
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import click
+from msgspec import structs
+
+from dueline import Client, Reply, Task
+from dueline.client.encoding import duration_field
+from dueline.errors import DeliveryError
+from dueline.settings import Settings
+from dueline_agents.cli.options import DURATION, NAME, PAYLOAD, TIME, json_option, with_settings
+from dueline_agents.cli.output import one_line, print_json, print_line
+from dueline_topics import State
+from dueline_topics.commands import NO_PAYLOAD
+from dueline_topics.times import format_time
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def _all(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_common = _all(
+    click.argument("task_ids", metavar="ID...", nargs=-1, required=True),
+    click.option("--tenant", type=NAME, help="Whose task it is.  [default: default]"),
+    click.option("--timeout", type=DURATION, help="How long to wait for an answer.  [default: 10s]"),
+    json_option,
+    with_settings,
+)
+_timing = _all(
+    click.option("--at", "--execute-at", "execute_at", type=TIME, help="RFC 3339 with an offset, or Unix ms."),
+    click.option("--in", "--delay", "delay", type=DURATION, help="From now, such as 500ms, 10s, 5m, 2h or 7d."),
+    click.option("--priority", type=int, help="Higher goes first."),
+)
+
+
+@click.command()
+@_timing
+@click.option("--payload", type=PAYLOAD, help="Any JSON, passed on as it is.")
+@click.option("--queue", type=NAME, help="The queue to emit it on.  [default: default]")
+@click.option("--start-within", type=DURATION, help="Let it expire rather than run later than this.")
+@click.option("--on-conflict", type=click.Choice(["reject", "replace"]), help="If the id is pending.")
+@click.option("--idempotency-key", metavar="KEY", help="Makes a repeat of this command harmless.")
+@_common
+def schedule(delay: timedelta | None, start_within: timedelta | None, **flags: Any) -> None:
+    """Schedule tasks. With neither --at nor --in, they are due now.
+
+    An ID of - reads ids from standard input, one a line.
+
+    \b
+    dueline schedule remind-7 --in 10m --payload '{"booking": 7}'
+    dueline schedule report --at 2030-01-31T09:00:00+01:00 --priority 5
+    """
+    delay_ms, start_within_ms = duration_field("--in", delay), duration_field("--start-within", start_within)
+    _run("schedule", delay_ms=delay_ms, start_within_ms=start_within_ms, **flags)
+
+
+@click.command()
+@_timing
+@_common
+def reschedule(delay: timedelta | None, **flags: Any) -> None:
+    """Move pending tasks to another time.
+
+    An ID of - reads ids from standard input, one a line.
+    """
+    if delay is None and flags["execute_at"] is None:
+        raise click.UsageError("give the new time with --at or --in")
+    _run("reschedule", delay_ms=duration_field("--in", delay), **flags)
+
+
+@click.command()
+@_common
+def cancel(**flags: Any) -> None:
+    """Cancel pending tasks.
+
+    An ID of - reads ids from standard input, one a line.
+    """
+    _run("cancel", **flags)
+
+
+@click.command()
+@_common
+def get(**flags: Any) -> None:
+    """Show tasks that are pending or ended lately.
+
+    An ID of - reads ids from standard input, one a line.
+    """
+    _run("get", **flags)
+
+
+def _run(kind: str, settings: Settings, task_ids: tuple[str, ...], as_json: bool, **fields: object) -> None:
+    given = {name: value for name, value in fields.items() if value is not None}
+    if "execute_at" in given and "delay_ms" in given:
+        raise click.UsageError("give --at or --in, not both")
+    ids = [each for task_id in task_ids for each in (_read_ids() if task_id == "-" else [task_id])]
+    with Client.from_settings(settings) as client:
+        try:
+            replies = client.submit({"type": kind, "task_id": task_id, **given} for task_id in ids)
+        except DeliveryError as error:
+            for task_id, reply in zip(ids, error.replies, strict=False):
+                if reply is not None:
+                    _show(task_id, reply, as_json)
+            raise
+    for task_id, reply in zip(ids, replies, strict=True):
+        _show(task_id, reply, as_json)
+    if not all(replies):
+        sys.exit(1)
+
+
+def _read_ids() -> list[str]:
+    try:
+        lines = click.get_text_stream("stdin", encoding="utf-8-sig").read().split("\n")
+    except UnicodeDecodeError:
+        raise click.UsageError("standard input is not UTF-8 text; save the ids as UTF-8") from None
+    return [line.removesuffix("\r") for line in lines if line.strip()]
+
+
+def _show(task_id: str, reply: Reply, as_json: bool) -> None:
+    if as_json:
+        print_json(reply.task or structs.replace(reply, task_id=task_id))
+    elif reply.task:
+        _show_task(reply.task)
+    elif not reply:
+        print_line(f"{task_id}: refused ({reply.code}): {reply.message}", err=True)
+    elif reply.state == State.PENDING and reply.execute_at is not None:
+        print_line(f"{task_id}: pending, due at {format_time(reply.execute_at)}")
+    else:
+        print_line(f"{task_id}: {reply.state}")
+
+
+def _show_task(task: Task) -> None:
+    print_line(f"{task.task_id}: {task.state}" + (f", waiting for its {task.waiting_for}" if task.waiting_for else ""))
+    details = {
+        "execute_at": format_time(task.execute_at),
+        "start_within": task.start_within_ms and f"{task.start_within_ms}ms",
+        "priority": task.priority,
+        "queue": task.queue,
+        "tenant": task.tenant,
+        "run_id": task.run_id,
+        "created_at": format_time(task.created_at),
+        "updated_at": format_time(task.updated_at),
+        "payload": None if task.payload_json == NO_PAYLOAD else one_line(task.payload_json),
+    }
+    for name, value in details.items():
+        if value is not None:
+            print_line(f"  {name:<13}{value}")
+
+
+COMMANDS = (schedule, reschedule, cancel, get)

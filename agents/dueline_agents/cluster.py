@@ -1,0 +1,140 @@
+"""Creates and checks a namespace's topics."""
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import wait
+from dataclasses import dataclass
+from typing import Final
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AclOperation, ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewPartitions, NewTopic
+
+from dueline.errors import ConfigError, Unreachable
+from dueline.kafka import Contact, error_of, failure_of
+from dueline.settings import Settings
+from dueline_topics.specs import TopicSpec, replication_factor, topic_specs
+
+_REQUEST_S: Final = 10.0
+_SPREAD_S: Final = 15.0
+
+
+@dataclass(frozen=True, slots=True)
+class TopicState:
+    name: str
+    id: str
+    partitions: int
+    replicas: int
+    config: dict[str, str]
+    is_writable: bool
+    is_led: bool
+    """Whether every partition has a leader."""
+
+
+class Cluster:
+    """Every method raises `Unreachable` if the brokers do not answer, and `ConfigError` if they deny it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._names = settings.names
+        self._contact = Contact(settings)
+        self.admin = self._contact.admin()
+
+    def broker_count(self) -> int:
+        return len(self._contact.metadata(self.admin, self._names.commands).brokers)
+
+    def partition_count(self) -> int:
+        return self._contact.partition_count(self.admin, self._names.commands)
+
+    def queue_topics(self) -> list[str]:
+        return self._names.queue_topics(list(self._contact.metadata(self.admin).topics))
+
+    def describe(self, topic: str) -> TopicState | None:
+        """None if there is no such topic."""
+        self.admin.poll(0)  # Otherwise the reports of failed connections pile up.
+        try:
+            found = self.admin.describe_topics(
+                TopicCollection([topic]), include_authorized_operations=True, request_timeout=_REQUEST_S
+            )[topic].result()
+            resource = ConfigResource(ResourceType.TOPIC, topic)
+            config = self.admin.describe_configs([resource], request_timeout=_REQUEST_S)[resource].result()
+        except KafkaException as failure:
+            if error_of(failure).code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            raise failure_of(failure, f"the topic {topic}") from None
+        operations = found.authorized_operations
+        return TopicState(
+            name=topic,
+            id=str(found.topic_id),
+            partitions=len(found.partitions),
+            replicas=min(len(partition.replicas) for partition in found.partitions),
+            config={name: entry.value for name, entry in config.items() if entry.value is not None},
+            is_writable=operations is None or AclOperation.WRITE in operations,
+            is_led=all(partition.leader is not None for partition in found.partitions),
+        )
+
+    def create(self, spec: TopicSpec, partitions: int) -> TopicState:
+        """Returns once the topic can be used, also if someone else created it first."""
+        replicas = replication_factor(self.broker_count())
+        topic = NewTopic(spec.name, partitions, replicas, config=spec.config(replicas))
+        try:
+            self.admin.create_topics([topic], request_timeout=_REQUEST_S)[spec.name].result()
+        except KafkaException as failure:
+            if error_of(failure).code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise failure_of(failure, f"the new topic {spec.name}") from None
+        return self._await(spec.name, 1)
+
+    def grow(self, topic: str, partitions: int) -> TopicState:
+        try:
+            request = NewPartitions(topic, partitions)
+            self.admin.create_partitions([request], request_timeout=_REQUEST_S)[topic].result()
+        except KafkaException as failure:
+            raise failure_of(failure, f"more partitions of {topic}") from None
+        return self._await(topic, partitions)
+
+    def delete_namespace(self) -> None:
+        topics = [spec.name for spec in topic_specs(self._names)]
+        wait(self.admin.delete_topics(topics, request_timeout=_REQUEST_S).values())
+
+    def survey(self) -> dict[str, TopicState | None]:
+        """The topics that the namespace cannot run without."""
+        self.broker_count()  # Fails sooner than a description does, and says more.
+        return {spec.name: self.describe(spec.name) for spec in topic_specs(self._names)}
+
+    def problems(self, topics: dict[str, TopicState | None]) -> list[str]:
+        """What is wrong with the surveyed topics, each with its remedy."""
+        if (commands := topics[self._names.commands]) is None:
+            return [f"the topic {self._names.commands} does not exist; run `dueline init --partitions 4`"]
+        return [
+            problem
+            for spec in topic_specs(self._names)
+            for problem in self.problems_of(spec, topics[spec.name], commands.partitions)
+        ]
+
+    def problems_of(self, spec: TopicSpec, topic: TopicState | None, partitions: int) -> list[str]:
+        init = f"run `dueline init --partitions {partitions}`"
+        if topic is None:
+            return [f"the topic {spec.name} does not exist; {init}"]
+        problems = [
+            f"{spec.name} has {wrong.name}={topic.config[wrong.name]}, so {wrong.otherwise}; run\n"
+            f"    kafka-configs.sh --bootstrap-server {self._settings.brokers} --alter "
+            f"--topic {spec.name} --add-config {wrong.name}={wrong.value}"
+            for wrong in spec.violations(topic.config, topic.replicas)
+        ]
+        if topic.partitions < partitions and spec.is_aligned:
+            problems.append(f"{spec.name} has {topic.partitions} of the {partitions} partitions it needs; {init}")
+        return problems
+
+    def _await(self, topic: str, partitions: int) -> TopicState:
+        """A change takes a moment to reach every broker."""
+        deadline_s = time.monotonic() + _SPREAD_S
+        while not ((state := self.describe(topic)) and state.is_led and state.partitions >= partitions):
+            if time.monotonic() > deadline_s:
+                raise Unreachable(f"the topic {topic} has no leaders after {_SPREAD_S:g} s")
+            time.sleep(0.02)
+        return state
+
+
+def refuse_problems(problems: Iterable[str]) -> None:
+    if listed := "".join(f"\n  - {problem}" for problem in problems):
+        raise ConfigError(f"the topics are not as dueline needs them:{listed}")

@@ -1,0 +1,173 @@
+"""The agent's loop."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Final
+
+from dueline.core import Outbox
+from dueline.errors import ConfigError, Unreachable
+from dueline.kafka import Contact
+from dueline.settings import Settings
+from dueline_agents.cluster import Cluster, refuse_problems
+from dueline_agents.scheduler.folder import StateFolder
+from dueline_agents.scheduler.publisher import Publisher, TransactionFailed
+from dueline_agents.scheduler.queues import Queues
+from dueline_agents.scheduler.seats import Seats
+from dueline_agents.scheduler.store import StoreError
+from dueline_agents.scheduler.ticker import monotonic_ms
+from dueline_agents.scheduler.watchdog import Watchdog
+from dueline_topics.limits import MIB
+from dueline_topics.names import DEFAULT_QUEUE
+from dueline_topics.private import Forwarded
+
+_COMMANDS_PER_CYCLE_MAX: Final = 4_000
+_CHANGES_PER_TRANSACTION_MAX: Final = 8_000
+_BYTES_PER_TRANSACTION_MAX: Final = 8 * MIB
+
+# How soon the loop notices a rebalance or a signal, and the end of work in the background.
+_IDLE_WAIT_MS: Final = 100
+_BACKGROUND_WAIT_MS: Final = 5
+
+log = logging.getLogger("dueline.scheduler")
+
+
+class Agent:
+    """One process's share of the partitions. It rides out Kafka's failures."""
+
+    def __init__(self, settings: Settings, state_dir: Path) -> None:
+        self.is_ready = threading.Event()
+        """Set once every partition that the group first gave this agent is running."""
+        self._settings = settings
+        self._state_dir = state_dir
+        self._wait_ms = 0
+
+    def run(self, stop: threading.Event) -> None:
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(contextlib.closing(StateFolder(self._state_dir, self._settings)))
+            cluster = Cluster(self._settings)
+            if not self._check_topics(cluster, stop):
+                return
+            names = self._settings.names
+            agent = names.agent(folder.agent_id)
+            log.info("Agent %s joins at %s, with its state in %s", agent, self._settings.brokers, folder.path)
+            watchdog = stack.enter_context(contextlib.closing(Watchdog()))
+            background = ThreadPoolExecutor(2, "dueline-background")
+            stack.callback(background.shutdown, cancel_futures=True)
+            self._publisher = Publisher(Contact(self._settings), names, agent)
+            stack.callback(self._publisher.close)
+            self._queues = Queues(self._settings, cluster, background)
+            self._queues.want([DEFAULT_QUEUE])
+            self._seats = Seats(self._settings, folder, cluster, background, self._publisher, self._queues)
+            stack.callback(self._seats.close)
+            while not stop.is_set():
+                watchdog.feed()
+                self._cycle()
+        log.info("Stopped")
+
+    def _cycle(self) -> None:
+        self._read()
+        is_restoring = self._seats.step()
+        self._queues.step()
+        outboxes = self._decide()
+        self._wait_ms = self._tick()
+        if outboxes:
+            self._commit(outboxes)
+        if self._look_ahead() or is_restoring:
+            self._wait_ms = 0
+        elif self._seats.recovery.is_busy or self._queues.is_busy:
+            self._wait_ms = min(self._wait_ms, _BACKGROUND_WAIT_MS)
+        elif self._seats.running:
+            self.is_ready.set()
+
+    def _read(self) -> None:
+        """Wait for commands, unless there is work already, and put a bounded number in the inboxes."""
+        seats = self._seats.running
+        room = _COMMANDS_PER_CYCLE_MAX - sum(len(seat.partition.inbox) for seat in seats.values())
+        if any(seat.unsent is None and seat.partition.has_work() for seat in seats.values()):
+            self._wait_ms = 0
+        if room <= 1:
+            time.sleep(min(self._wait_ms, _BACKGROUND_WAIT_MS) / 1000)
+            return
+        for number, messages in self._seats.commands.read(room, self._wait_ms / 1000):
+            if not seats[number].receive(messages):
+                self._seats.recover(number)
+
+    def _decide(self) -> dict[int, Outbox]:
+        """Apply commands and fire timers in memory. Partitions take turns if one transaction cannot hold all."""
+        outboxes: dict[int, Outbox] = {}
+        changes = size_bytes = 0
+        for number, seat in list(self._seats.running.items()):
+            if changes >= _CHANGES_PER_TRANSACTION_MAX or size_bytes >= _BYTES_PER_TRANSACTION_MAX:
+                break
+            self._seats.running.move_to_end(number)
+            if seat.unsent is None:
+                seat.partition.share_layout(self._seats.topic_size)
+                if seat.partition.has_work():
+                    with self._guarding(number):
+                        self._queues.want(seat.decide().queues)
+                if (offset := seat.partition.rewind_to) is not None:
+                    self._seats.commands.start(number, offset)
+                    seat.partition.rewind_to = None
+            if outbox := seat.unsent:
+                outboxes[number] = outbox
+                changes += outbox.changes
+                size_bytes += outbox.size_bytes
+        return outboxes
+
+    def _tick(self) -> int:
+        """Send the ticks that are needed. Returns how long the loop may sleep."""
+        local_ms = monotonic_ms()
+        tickers = [seat.ticker for seat in self._seats.running.values() if seat.ticker]
+        return min([_IDLE_WAIT_MS, *(ticker.step(local_ms) for ticker in tickers)])
+
+    def _commit(self, outboxes: dict[int, Outbox]) -> None:
+        """One Kafka transaction, and only then the disk."""
+        try:
+            ends = self._publisher.publish(outboxes, self._seats.group)
+        except TransactionFailed as failure:
+            log.warning("A transaction failed, so this agent recovers its partitions: %s", failure)
+            self._seats.recover_all()
+            return
+        self._wait_ms = 0 if ends else _BACKGROUND_WAIT_MS
+        for number, end in (ends or {}).items():
+            if any(isinstance(message, Forwarded) for _, message, _, _ in outboxes[number].messages):
+                log.warning("Forwarding commands from the wrong partition; producers should partition by murmur2")
+            with self._guarding(number):
+                self._seats.running[number].save(end)
+
+    def _look_ahead(self) -> bool:
+        """Use the time between cycles to read what is about to fall due. True if there may be more."""
+        local_ms, has_more = monotonic_ms(), False
+        for number, seat in list(self._seats.running.items()):
+            if seat.unsent is None and seat.ticker and (broker_ms := seat.ticker.broker_ms(local_ms)):
+                with self._guarding(number):
+                    has_more |= seat.partition.look_ahead(broker_ms)
+        return has_more
+
+    @contextlib.contextmanager
+    def _guarding(self, number: int) -> Iterator[None]:
+        """A store's failure costs only its own partition a rebuild."""
+        try:
+            yield
+        except StoreError as error:
+            self._seats.rebuild(number, error)
+
+    def _check_topics(self, cluster: Cluster, stop: threading.Event) -> bool:
+        """Waits for a broker, since an agent may be restarted during an outage. False if stopped meanwhile."""
+        while not stop.is_set():
+            try:
+                topics = cluster.survey()
+            except Unreachable as error:
+                log.warning("Waiting for Kafka: %s", error)
+                stop.wait(1)
+                continue
+            refuse_problems(cluster.problems(topics))
+            if barred := [topic.name for topic in topics.values() if topic and not topic.is_writable]:
+                raise ConfigError(f"Kafka's ACLs bar writing to {', '.join(barred)}; see `dueline init --print`")
+            return True
+        return False

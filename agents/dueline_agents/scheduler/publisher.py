@@ -1,0 +1,157 @@
+"""Publishes a cycle's outboxes in one Kafka transaction."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Final
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from msgspec import Struct, json
+
+from dueline.core import Outbox
+from dueline.kafka import Contact, denial, error_of
+from dueline_agents.scheduler.group import Group
+from dueline_topics import Names
+from dueline_topics.limits import ARRAY_BYTES_MAX
+from dueline_topics.tracing import TRACEPARENT
+
+TRANSACTION_TIMEOUT_S: Final = 10.0
+
+_CONNECT_STEP_S: Final = 0.5
+_GROUP_MOVED_ON: Final = {KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS}
+_encode: Final = json.Encoder().encode
+
+
+class TransactionFailed(Exception):
+    """It may or may not have committed. Only the changelog can tell, once the publisher has connected again."""
+
+    def __init__(self, error: KafkaError) -> None:
+        was_fenced = error.code() == KafkaError._FENCED
+        cause = "another agent fenced this one, as it does on taking a partition" if was_fenced else error.str()
+        super().__init__(cause)
+
+
+def transactional_producer(contact: Contact, agent: str) -> Producer:
+    """Its `init_transactions` ends whatever transaction that agent has open, and fences the agent."""
+    return contact.producer(
+        {
+            "transactional.id": agent,
+            "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
+            # Everything is flushed by hand, and whole batches cost the broker less.
+            "linger.ms": 50,
+            "queue.buffering.max.messages": 1_000_000,
+            "topic.metadata.propagation.max.ms": 3_000,
+        }
+    )
+
+
+class Publisher:
+    """One producer for all partitions: one for each made a 16 ms cycle take 75."""
+
+    def __init__(self, contact: Contact, names: Names, agent: str) -> None:
+        self._contact = contact
+        self._names = names
+        self._agent = agent
+        self._producer = transactional_producer(contact, agent)
+        self.is_connected = False
+
+    def connect(self) -> None:
+        """Try for a moment to end this agent's earlier transaction, if any. Call it until `is_connected`."""
+        try:
+            self._producer.init_transactions(_CONNECT_STEP_S)
+            self.is_connected = True
+        except KafkaException as failure:
+            error = error_of(failure)
+            if denied := denial(error, f"the transactional id {self._agent}"):
+                raise denied from None
+            if not error.retriable():
+                self._replace_producer()
+                time.sleep(_CONNECT_STEP_S)
+            self._producer.poll(0)
+
+    def topic_size(self) -> int:
+        """Asked through the producer, which refuses a new partition until it has seen it in the metadata."""
+        return self._contact.partition_count(self._producer, self._names.commands)
+
+    def publish(self, outboxes: Mapping[int, Outbox], group: Group) -> dict[int, int] | None:
+        """Returns the offset after each partition's last changelog row.
+
+        None means that the group has moved on and nothing was published. The same outboxes may be sent again
+        for partitions that this agent still has after its next poll.
+        """
+        if (credentials := group.credentials()) is None:
+            return None
+        producer = self._producer
+        ends: dict[int, int] = {}
+        try:
+            producer.begin_transaction()
+            for number, outbox in outboxes.items():
+                self._produce(number, outbox, ends)
+            # Whatever passes the fence must already be in the log that a successor waits for.
+            if producer.flush(TRANSACTION_TIMEOUT_S):
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the records in time"))
+            offsets = group.offsets({number: outbox.next_offset for number, outbox in outboxes.items()})
+            try:
+                producer.send_offsets_to_transaction(offsets, credentials, TRANSACTION_TIMEOUT_S)
+            except KafkaException as failure:
+                if error_of(failure).code() not in _GROUP_MOVED_ON:
+                    raise
+                producer.abort_transaction(TRANSACTION_TIMEOUT_S)
+                return None
+            producer.commit_transaction(TRANSACTION_TIMEOUT_S)
+        except KafkaException as failure:
+            self._replace_producer()
+            raise TransactionFailed(error_of(failure)) from None
+        return ends
+
+    def close(self) -> None:
+        self._producer.purge()
+
+    def _replace_producer(self) -> None:
+        """A new producer's start aborts or completes the old one's transaction, whatever state that was in."""
+        self.close()
+        self.is_connected = False
+        self._producer = transactional_producer(self._contact, self._agent)
+
+    def _produce(self, number: int, outbox: Outbox, ends: dict[int, int]) -> None:
+        names, produce = self._names, self._producer.produce
+        topics = {queue: names.executions(queue) for queue in {each.queue for each, _ in outbox.executions}}
+        for execution, traceparent in outbox.executions:
+            topic, key = topics[execution.queue], execution.task_id.encode()
+            if traceparent is None:
+                produce(topic, _encode(execution), key, number)
+            else:
+                produce(topic, _encode(execution), key, number, headers={TRACEPARENT: traceparent})
+        for partition, message, message_key, traceparent in outbox.messages:
+            headers: dict[str, str | bytes | None] = {TRACEPARENT: traceparent} if traceparent else {}
+            produce(names.commands, _encode(message), message_key, partition, headers=headers)
+        for reply_to, replies in outbox.replies.items():
+            for array in _arrays(replies):
+                produce(names.replies, array, reply_to.encode())
+        for rejection, rejected_key in outbox.rejections:
+            produce(names.rejected, _encode(rejection), rejected_key, number)
+        for array in _arrays(outbox.events):
+            produce(names.events, array, None, number)
+        changelog = names.changelog
+        *rows, (checkpoint_key, checkpoint) = outbox.rows.items()
+        for key, value in rows:
+            produce(changelog, value, key, number)
+        produce(changelog, checkpoint, checkpoint_key, number, partial(_note_end, ends, number))
+
+
+def _note_end(ends: dict[int, int], number: int, _error: KafkaError | None, message: Message) -> None:
+    """A failed delivery needs no note: it fails the commit."""
+    ends[number] = (message.offset() or 0) + 1
+
+
+def _arrays(items: Sequence[Struct]) -> Iterator[bytes]:
+    """As few JSON arrays as fit in a record each, in order."""
+    if not items:
+        return
+    array = _encode(items)
+    if len(array) <= ARRAY_BYTES_MAX or len(items) == 1:
+        yield array
+        return
+    step = max(1, len(items) // (len(array) // ARRAY_BYTES_MAX + 2))
+    for start in range(0, len(items), step):
+        yield from _arrays(items[start : start + step])

@@ -1,0 +1,41 @@
+"""Reads chosen partitions of one topic from chosen offsets."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from confluent_kafka import Message, TopicPartition
+
+from dueline.kafka import Contact
+
+
+class Reader:
+    """Reports the end of a partition, and an offset that is out of range, as messages with an error."""
+
+    def __init__(self, contact: Contact, topic: str, *, fetch_wait_ms: int) -> None:
+        self._topic = topic
+        self._reading: set[int] = set()
+        self._consumer = contact.consumer(
+            {"enable.partition.eof": True, "auto.offset.reset": "error", "fetch.wait.max.ms": fetch_wait_ms}
+        )
+
+    def start(self, number: int, offset: int) -> None:
+        self.stop(number)
+        self._consumer.incremental_assign([TopicPartition(self._topic, number, offset)])
+        self._reading.add(number)
+
+    def stop(self, number: int) -> None:
+        """Records that were fetched and not yet read are dropped."""
+        if number in self._reading:
+            self._reading.remove(number)
+            self._consumer.incremental_unassign([TopicPartition(self._topic, number)])
+
+    def read(self, limit: int, timeout_s: float) -> Iterator[tuple[int, Iterator[Message]]]:
+        """Runs of messages, each from one partition. `consume` alone would wait out the whole timeout."""
+        first = self._consumer.poll(timeout_s)
+        messages = [] if first is None else [first, *self._consumer.consume(limit - 1, 0)]
+        for number, run in groupby(messages, Message.partition):
+            if number in self._reading:
+                yield number, run
+
+    def close(self) -> None:
+        self._consumer.close()

@@ -1,0 +1,63 @@
+"""A partition that this agent is running."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Final
+
+from confluent_kafka import KafkaError, Message
+
+from dueline.core import Outbox, Partition, Record
+from dueline.kafka import denial, traceparent_of
+from dueline_agents.scheduler.recovery import wall_clock_ms
+from dueline_agents.scheduler.store import Mark, Store
+from dueline_agents.scheduler.ticker import Ticker
+
+# librdkafka skips a batch that it cannot unpack, and reports it with one of these.
+_UNPACKABLE: Final = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
+
+log = logging.getLogger("dueline.scheduler")
+
+
+@dataclass(slots=True)
+class Seat:
+    partition: Partition
+    store: Store
+    ticker: Ticker | None
+    changelog_id: str
+    committed_offset: int
+    unsent: Outbox | None = None
+    """Decided and not yet committed. Until it is, the partition must not be touched."""
+
+    def receive(self, messages: Iterable[Message]) -> bool:
+        """False if the log no longer has the partition's position, so that it must be recovered."""
+        append = self.partition.inbox.append
+        for message in messages:
+            offset = message.offset() or 0
+            if (error := message.error()) is None:
+                append(Record(offset, message.timestamp()[1], message.value(), message.key(), traceparent_of(message)))
+            elif error.code() == KafkaError._PARTITION_EOF:
+                append(Record(offset - 1, None))  # Counts the transaction markers, which would show as lag.
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                return False
+            elif error.code() in _UNPACKABLE:
+                append(Record(offset, None, fault=error.str()))
+            else:
+                log.warning("Cannot read commands: %s", denial(error, "the command topic") or error.str())
+        return True
+
+    def decide(self) -> Outbox:
+        """Run a cycle. Its outbox stays in `unsent`, unless it touches only the local indexes."""
+        outbox = self.partition.cycle()
+        if outbox.rows:
+            self.unsent = outbox
+        elif outbox.indexes:
+            self.store.write(outbox.indexes)
+        return outbox
+
+    def save(self, changelog_offset: int) -> None:
+        """Call it only after Kafka has committed `unsent`."""
+        assert self.unsent is not None
+        outbox, self.unsent = self.unsent, None
+        self.committed_offset = outbox.next_offset
+        self.store.write(outbox.writes, Mark(self.changelog_id, changelog_offset, wall_clock_ms()))

@@ -1,0 +1,63 @@
+"""Decides when a partition needs a tick. The agent's own clock is used for nothing else."""
+
+import contextlib
+import time
+from typing import Final
+
+from confluent_kafka import KafkaException, Producer
+from msgspec import json
+
+from dueline.core import Partition
+from dueline_topics.private import Tick
+
+# A tick that has not come back by then may be lost.
+_RESEND_MS: Final = 1_000
+# An idle partition still ticks, to notice a step of the broker's clock and to forget ended tasks.
+_IDLE_MS: Final = 30_000
+
+
+def monotonic_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
+class Ticker:
+    """For one partition, since each leader has a clock of its own."""
+
+    def __init__(self, producer: Producer, topic: str, partition: Partition) -> None:
+        self._producer = producer
+        self._topic = topic
+        self._partition = partition
+        self._sent_ms: int | None = None
+
+    def broker_ms(self, local_ms: int) -> int | None:
+        """What a tick would be stamped with if it were sent now. None until one has come back."""
+        if self._partition.tick is None:
+            return None
+        sent_ms, appended_ms = self._partition.tick
+        return max(local_ms + appended_ms - sent_ms, self._partition.now_ms)
+
+    def step(self, local_ms: int) -> int:
+        """Send a tick if one is needed. Returns how many milliseconds may pass before the next call."""
+        wait_ms = self._wait_ms(local_ms)
+        if wait_ms > 0:
+            return wait_ms
+        self._sent_ms = local_ms
+        tick = json.encode(Tick(self._partition.token, local_ms))
+        with contextlib.suppress(KafkaException, BufferError):  # It counts as lost, and is sent again.
+            self._producer.produce(self._topic, tick, None, self._partition.number)
+        return _RESEND_MS
+
+    def _wait_ms(self, local_ms: int) -> int:
+        partition, broker_ms = self._partition, self.broker_ms(local_ms)
+        if not partition.has_layout:
+            return _RESEND_MS
+        if self._sent_ms is None:
+            return 0
+        if broker_ms is None or (partition.tick and partition.tick[0] < self._sent_ms):
+            return self._sent_ms + _RESEND_MS - local_ms
+        # All partitions pick the same instants, so that their idle ticks share a transaction.
+        idle_ms = (self._sent_ms // _IDLE_MS + 1) * _IDLE_MS - local_ms
+        wake_ms = partition.wake_ms()
+        if wake_ms <= partition.now_ms:
+            wake_ms = partition.now_ms + 1  # It is still moving timers, and more may have fallen due.
+        return max(min(idle_ms, wake_ms - broker_ms), self._sent_ms + 1 - local_ms)
