@@ -26,7 +26,12 @@ _COMMON: Final = {
     "metadata.recovery.strategy": "none",
     "socket.nagle.disable": True,
 }
-_PRODUCER: Final = {"linger.ms": 1, "batch.size": ARRAY_BYTES_MAX, "message.max.bytes": RECORD_BYTES_MAX}
+_PRODUCER: Final = {
+    "linger.ms": 1,
+    "compression.type": "lz4",
+    "batch.size": ARRAY_BYTES_MAX,
+    "message.max.bytes": RECORD_BYTES_MAX,
+}
 _CONSUMER: Final = {
     # At the default, a burst stalls for a second whenever the local queue has filled.
     "fetch.queue.backoff.ms": 10,

@@ -62,8 +62,7 @@ class TaskScheduler:
         self._agenda.advance(current_time, sys.maxsize)
         executed: list[str] = []
         while len(executed) < max_tasks and self._agenda.queues():
-            if task := self._agenda.take(_ONLY, current_time):
-                _, task_id = task
+            for _, task_id in self._agenda.take(_ONLY, current_time, max_tasks - len(executed)):
                 del self._pending[task_id]
                 executed.append(task_id)
         return executed

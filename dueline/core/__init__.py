@@ -5,8 +5,9 @@ to send. Whoever drives it publishes that atomically, then saves it.
 """
 
 from dueline.core.outbox import Outbox
-from dueline.core.partition import Partition, Record
+from dueline.core.partition import Partition
 from dueline.core.policy import Budget, Policy
+from dueline.core.record import Gap, Record
 from dueline.core.rows import Checkpoint, NewerFormat
 from dueline.core.table import SCRATCH, MemoryTable, Table, Writes
 from dueline.core.tasks import read_checkpoint, replay
@@ -15,6 +16,7 @@ __all__ = [
     "SCRATCH",
     "Budget",
     "Checkpoint",
+    "Gap",
     "MemoryTable",
     "NewerFormat",
     "Outbox",

@@ -27,7 +27,7 @@ class Timers(Heap[Timer]):
         """Remove the earliest timers that are due. Fewer than `limit` means that no other is."""
         due: list[Timer] = []
         while len(due) < limit and (timer := self.first()) is not None and timer.at_ms <= now_ms:
-            self.pop()
+            self._live.remove(timer)
             due.append(timer)
         return due
 
@@ -46,8 +46,8 @@ class Agenda:
     def remove(self, timer: Timer) -> None:
         self._timers.discard(timer)
         tenants = self._ready.get(timer.queue)
-        if tenants and (heap := tenants.get(timer.tenant)) is not None:
-            heap.discard(Due(timer.rank, timer.at_ms, timer.task_id))
+        heap = tenants.get(timer.tenant) if tenants else None
+        if heap is not None and heap.discard(Due(timer.rank, timer.at_ms, timer.task_id)):
             self._drop_if_empty(timer.queue, timer.tenant, heap)
 
     def advance(self, now_ms: int, limit: int) -> bool:
@@ -68,28 +68,31 @@ class Agenda:
     def heaps(self) -> list[Heap[Due]]:
         return [heap for tenants in self._ready.values() for heap in tenants.values()]
 
-    def take(self, queue: str, now_ms: int) -> tuple[str, str] | None:
-        """Remove the queue's next task and return its tenant and id.
+    def take(self, queue: str, now_ms: int, limit: int) -> list[tuple[str, str]]:
+        """Remove up to `limit` of the queue's next tasks, and return their tenants and ids.
 
-        Time can step back, so that task may no longer be due. It then becomes a timer again, and the answer
-        is None.
+        Time can step back, so some may no longer be due. They become timers again, and count towards the limit.
         """
+        self._ready.move_to_end(queue)
         tenants = self._ready[queue]
-        tenant = next(iter(tenants))
-        heap = tenants[tenant]
-        entry = heap.pop()
-        assert entry is not None, "an empty heap is dropped at once"
-        is_due = entry.at_ms <= now_ms
-        if is_due:
-            tenants.move_to_end(tenant)
-            self._ready.move_to_end(queue)
-        else:
-            self._timers.add(Timer(entry.at_ms, entry.rank, entry.task_id, tenant, queue))
-        self._drop_if_empty(queue, tenant, heap)
-        return (tenant, entry.task_id) if is_due else None
+        taken = []
+        while tenants and limit:
+            limit -= 1
+            tenant = next(iter(tenants))
+            heap = tenants[tenant]
+            entry = heap.pop()
+            assert entry is not None, "an empty heap is dropped at once"
+            if entry.at_ms <= now_ms:
+                taken.append((tenant, entry.task_id))
+                tenants.move_to_end(tenant)
+            else:
+                self._timers.add(Timer(entry.at_ms, entry.rank, entry.task_id, tenant, queue))
+            if not heap:
+                self._drop_if_empty(queue, tenant, heap)
+        return taken
 
     def _drop_if_empty(self, queue: str, tenant: str, heap: Heap[Due]) -> None:
-        if not len(heap) and heap.first() is None:
+        if heap.first() is None:
             del self._ready[queue][tenant]
             if not self._ready[queue]:
                 del self._ready[queue]

@@ -1,6 +1,7 @@
 """A heap whose entries can be removed."""
 
-from heapq import heapify, heappop, heappush
+from collections import deque
+from heapq import heappop, heappush
 from typing import Final, Generic, TypeVar
 
 from msgspec import Struct
@@ -18,39 +19,53 @@ E = TypeVar("E", bound=Entry)
 class Heap(Generic[E]):
     """A set that gives up its smallest entry first.
 
-    A discarded entry stays in the list until it surfaces, or until such entries are the majority. So every
-    call takes amortized logarithmic time, and memory follows the live entries.
+    Most entries arrive in order, as when they are read from an index, and wait in a plain queue. Only the others
+    pay for the binary heap. A discarded entry stays where it is until it surfaces, or until such entries are the
+    majority. So every call takes amortized logarithmic time, and memory follows the live entries.
     """
 
     def __init__(self) -> None:
         self._live: set[E] = set()
-        self._order: list[E] = []
+        self._in_order: deque[E] = deque()
+        self._others: list[E] = []
 
     def __len__(self) -> int:
         """How many entries are in memory."""
         return len(self._live)
 
     def add(self, entry: E) -> None:
-        if entry not in self._live:
-            self._live.add(entry)
-            heappush(self._order, entry)
-
-    def discard(self, entry: E) -> None:
         if entry in self._live:
-            self._live.remove(entry)
-            if len(self._order) > 2 * len(self._live) + _SLACK:
-                self._rebuild(list(self._live))
+            return
+        self._live.add(entry)
+        if not self._in_order or self._in_order[-1] < entry:
+            self._in_order.append(entry)
+        else:
+            heappush(self._others, entry)
+
+    def discard(self, entry: E) -> bool:
+        """True if it was in memory."""
+        if entry not in self._live:
+            return False
+        self._live.remove(entry)
+        if len(self._in_order) + len(self._others) > 2 * len(self._live) + _SLACK:
+            self._rebuild(sorted(self._live))
+        return True
 
     def first(self) -> E | None:
-        order = self._order
-        while order and order[0] not in self._live:
-            heappop(order)
-        return order[0] if order else None
+        in_order, others = self._in_order, self._others
+        while in_order and in_order[0] not in self._live:
+            in_order.popleft()
+        while others and others[0] not in self._live:
+            heappop(others)
+        if in_order and not (others and others[0] < in_order[0]):
+            return in_order[0]
+        return others[0] if others else None
 
     def pop(self) -> E | None:
-        order, live = self._order, self._live
-        while order:
-            entry = heappop(order)
+        in_order, others, live = self._in_order, self._others, self._live
+        while live:
+            is_next = in_order and not (others and others[0] < in_order[0])
+            entry = in_order.popleft() if is_next else heappop(others)
             if entry in live:
                 live.remove(entry)
                 return entry
@@ -62,6 +77,5 @@ class Heap(Generic[E]):
         self._rebuild(entries[:keep])
         return entries[keep:]
 
-    def _rebuild(self, entries: list[E]) -> None:
-        heapify(entries)
-        self._live, self._order = set(entries), entries
+    def _rebuild(self, in_order: list[E]) -> None:
+        self._live, self._in_order, self._others = set(in_order), deque(in_order), []

@@ -3,9 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from dueline.core.record import Record
 from dueline.core.table import Writes
-from dueline_topics import Event, Execution, Rejection, Reply
-from dueline_topics.private import Private
+from dueline_topics import Event, Execution, Rejection, Reply, TaskCommand
+from dueline_topics.limits import KEY_BYTES_MAX, REJECTED_COMMAND_BYTES_MAX
+from dueline_topics.parsing import Invalid
+from dueline_topics.private import Forwarded, Private
 
 
 @dataclass(slots=True)
@@ -28,10 +31,34 @@ class Outbox:
 
     queues: set[str] = field(default_factory=set)
     """Queues whose topic is or will be needed."""
-    changes: int = 0
     size_bytes: int = 0
     """Roughly: it counts what can be large."""
 
     @property
+    def changes(self) -> int:
+        return len(self.rows) + len(self.messages) + len(self.rejections)
+
+    @property
     def writes(self) -> Writes:
         return self.indexes | self.rows
+
+    def forward(self, command: TaskCommand, record: Record, owner: int) -> None:
+        message = Forwarded(record.partition, record.offset, record.appended_ms, command)
+        self.messages.append((owner, message, _trimmed(record.key), record.traceparent))
+        self.size_bytes += len(record.value or b"")
+
+    def refuse(self, invalid: Invalid, record: Record) -> None:
+        """Every refusal is visible: in a reply, in `rejected`, or in both."""
+        if invalid.reply_to is not None:
+            self.replies[invalid.reply_to].append(Reply(invalid.command_id, False, invalid.refusal))
+            if not invalid.always_rejected:
+                return
+        kept = record.value and record.value[:REJECTED_COMMAND_BYTES_MAX]
+        text = None if kept is None else kept.decode(errors="backslashreplace")
+        rejection = Rejection(invalid.refusal, record.partition, record.offset, invalid.tenant, invalid.task_id, text)
+        self.rejections.append((rejection, _trimmed(record.key)))
+        self.size_bytes += len(text or "")
+
+
+def _trimmed(key: bytes | None) -> bytes | None:
+    return key and key[:KEY_BYTES_MAX]

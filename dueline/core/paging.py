@@ -36,10 +36,15 @@ class PagedTimers(Timers):
         """Every timer before this time is known."""
         return self._horizon.at_ms
 
-    def save(self, timer: Timer) -> None:
+    def insert(self, timer: Timer) -> bool:
+        """Save a new timer. True if it is near enough to be in memory too."""
         self.index.add(self._key(timer))
+        if is_near := timer < self._horizon:
+            Heap.add(self, timer)
+        return is_near
 
     def erase(self, timer: Timer) -> None:
+        """Remove a timer from the index alone."""
         self.index.remove(self._key(timer))
 
     def add(self, entry: Timer) -> None:
@@ -99,11 +104,11 @@ class SpillingHeap(Heap[Due]):
         else:
             self._index.add(self._key(entry))
 
-    def discard(self, entry: Due) -> None:
+    def discard(self, entry: Due) -> bool:
         if self._boundary is None or entry < self._boundary:
-            Heap.discard(self, entry)
-        else:
-            self._index.remove(self._key(entry))
+            return Heap.discard(self, entry)
+        self._index.remove(self._key(entry))
+        return False
 
     def first(self) -> Due | None:
         """Reads the next entries back when memory has none. Call it before `pop` on such a heap."""

@@ -2,47 +2,35 @@
 
 from collections import deque
 from collections.abc import Mapping
-from typing import assert_never
+from typing import Final, assert_never
 
-from msgspec import Struct, json
+from msgspec import json
 from msgspec.structs import replace
 
 from dueline.core.outbox import Outbox
-from dueline.core.paging import PagedTimers
 from dueline.core.policy import Budget, Policy
-from dueline.core.rows import Checkpoint, encode
-from dueline.core.rules import Origin, Rules
+from dueline.core.record import Gap, Record
+from dueline.core.rows import Checkpoint, encode, row_key
+from dueline.core.rules import Rules
 from dueline.core.table import CHECKPOINT, Table
 from dueline.core.tasks import Tasks
 from dueline_topics import (
     Cancel,
     Code,
-    Command,
     Get,
     Poll,
     Refusal,
-    Rejection,
     Reply,
     Reschedule,
     Schedule,
     TaskCommand,
     partition_of,
 )
-from dueline_topics.limits import KEY_BYTES_MAX, REJECTED_COMMAND_BYTES_MAX
 from dueline_topics.parsing import Invalid, parse
 from dueline_topics.private import Forwarded, Layout, Tick
 
-
-class Record(Struct, gc=False):
-    """A record of the command topic. `appended_ms` is None for an offset that holds nothing to read."""
-
-    offset: int
-    appended_ms: int | None
-    value: bytes | None = None
-    key: bytes | None = None
-    traceparent: bytes | None = None
-    fault: str | None = None
-    """Why the batch at this offset could not be unpacked."""
+# How many tasks a queue emits before the next queue's turn.
+_TASKS_PER_TURN: Final = 16
 
 
 class Partition:
@@ -69,11 +57,13 @@ class Partition:
     ) -> None:
         self.number = number
         self.token = token
-        self.inbox: deque[Record] = deque()
+        self.inbox: deque[Record | Gap] = deque()
         self.tick: tuple[int, int] | None = None
         """When the last tick with `token` was sent, and when it was appended."""
         self.rewind_to: int | None = None
         """When set, read the log again from this offset, then clear it."""
+        self.forwarded = 0
+        """How many commands this object has sent on to their task's partition."""
         self._state = checkpoint
         self._published = replace(checkpoint)
         self._policy = policy
@@ -109,7 +99,8 @@ class Partition:
         if self.inbox or self._outbox.messages:
             return True
         return self._is_live() and (
-            min(self.wake_ms(), self._tasks.leftovers.next_ms()) <= self.now_ms
+            self.wake_ms() <= self.now_ms
+            or self._tasks.leftovers.is_due(self.now_ms)
             or any(map(self._open_queues.get, queues))
         )
 
@@ -129,7 +120,9 @@ class Partition:
         if state.layout is None:
             self._await_layout()
         self._continue_poll()
-        while self.inbox and state.poll is None and not self._is_full(outbox.changes):
+        for _ in range(min(len(self.inbox), self._budget.changes_per_cycle)):
+            if state.poll is not None or outbox.size_bytes >= self._budget.bytes_per_cycle:
+                break
             self._read(self.inbox.popleft())
         if self._is_live():
             self._fire(self._budget.changes_per_cycle)
@@ -149,79 +142,64 @@ class Partition:
     def _is_live(self) -> bool:
         return self.tick is not None and not self._policy.manual_clock
 
-    def _is_full(self, changes: int) -> bool:
-        budget = self._budget
-        return changes >= budget.changes_per_cycle or self._outbox.size_bytes >= budget.bytes_per_cycle
-
     def _await_layout(self) -> None:
         """Commands that come before the layout stay in the log, to be read again once it is known."""
         for record in self.inbox:
-            if record.key == self._layout_key and isinstance(message := parse(record.value), Layout):
+            if isinstance(record, Gap) or record.key != self._layout_key:
+                continue
+            if isinstance(message := parse(record.value), Layout):
                 self._state.layout = message
                 self.rewind_to = self._state.next_offset
                 break
         self.inbox.clear()
 
-    def _read(self, record: Record) -> None:
-        self._state.next_offset = record.offset + 1
-        if record.fault is not None:
-            refusal = Refusal(Code.INVALID, f"this batch of records cannot be unpacked: {record.fault}")
-            self._refuse(Invalid(refusal), Origin(self.number, record.offset, 0, None), record)
-        if record.appended_ms is None:
+    def _read(self, record: Record | Gap) -> None:
+        state, manual_clock = self._state, self._policy.manual_clock
+        if isinstance(record, Gap):
+            state.next_offset = record.next_offset
+            if record.fault is not None:
+                refusal = Refusal(Code.INVALID, f"this batch of records cannot be unpacked: {record.fault}")
+                self._outbox.refuse(Invalid(refusal), Record(self.number, record.next_offset - 1, 0, None))
             return
-        if not self._policy.manual_clock:
-            self._state.now_ms = record.appended_ms
-        origin = Origin(self.number, record.offset, record.appended_ms, record.traceparent)
-        match message := parse(record.value, manual_clock=self._policy.manual_clock):
+        state.next_offset = record.offset + 1
+        if not manual_clock:
+            state.now_ms = record.appended_ms
+        match message := parse(record.value, manual_clock):
             case Schedule() | Reschedule() | Cancel() | Get():
-                self._route(message, origin, record)
+                self._route(message, record)
             case Tick():
                 if message.token == self.token:
                     self.tick = (message.sent_ms, record.appended_ms)
-            case Forwarded():
-                first = Origin(message.partition, message.offset, message.appended_ms, record.traceparent)
-                self._route(message.command, first, replace(record, value=json.encode(message.command)))
+            case Forwarded(partition, offset, appended_ms, command):
+                first = Record(partition, offset, appended_ms, json.encode(command), record.key, record.traceparent)
+                self._route(command, first)
             case Poll():
-                self._start_poll(message, origin, record)
+                self._start_poll(message, record)
             case Invalid():
-                self._refuse(message, origin, record)
+                self._outbox.refuse(message, record)
             case Layout():
                 pass  # A repeat of the one that this partition has.
             case _:
                 assert_never(message)
 
-    def _route(self, command: TaskCommand, origin: Origin, record: Record) -> None:
+    def _route(self, command: TaskCommand, record: Record) -> None:
         assert self._state.layout is not None
         owner = partition_of(command.task_id, self._state.layout.count)
         if owner != self.number:
-            message = Forwarded(origin.partition, origin.offset, origin.appended_ms, command)
-            self._outbox.messages.append((owner, message, _trimmed(record.key), origin.traceparent))
-            self._outbox.size_bytes += len(record.value or b"")
-            return
-        answer = self._rules.apply(command, origin, self._state.now_ms)
-        if isinstance(answer, Refusal):
-            self._refuse(_refused(command, answer), origin, record)
+            self._outbox.forward(command, record, owner)
+            self.forwarded += 1
+        elif isinstance(answer := self._rules.apply(command, record, self._state.now_ms), Refusal):
+            self._outbox.refuse(Invalid.of(command, answer), record)
         elif command.reply_to is not None:
             self._outbox.replies[command.reply_to].append(answer)
 
-    def _refuse(self, invalid: Invalid, origin: Origin, record: Record) -> None:
-        if invalid.reply_to is not None:
-            self._outbox.replies[invalid.reply_to].append(Reply(invalid.command_id, False, invalid.refusal))
-            if not invalid.always_rejected:
-                return
-        kept = record.value and record.value[:REJECTED_COMMAND_BYTES_MAX]
-        text = None if kept is None else kept.decode(errors="backslashreplace")
-        rejection = Rejection(invalid.refusal, origin.partition, origin.offset, invalid.tenant, invalid.task_id, text)
-        self._outbox.rejections.append((rejection, _trimmed(record.key)))
-        self._outbox.size_bytes += len(text or "")
-
-    def _start_poll(self, poll: Poll, origin: Origin, record: Record) -> None:
+    def _start_poll(self, poll: Poll, record: Record) -> None:
         if self._policy.manual_clock:
             self._state.now_ms, self._state.poll = poll.current_time, poll
             self._continue_poll()
         else:
             refusal = Refusal(Code.FORBIDDEN, "`poll` needs a scheduler that was started with --clock manual")
-            self._refuse(_refused(poll, refusal), origin, record)
+            self._outbox.refuse(Invalid.of(poll, refusal), record)
 
     def _continue_poll(self) -> None:
         if (poll := self._state.poll) is None:
@@ -239,35 +217,27 @@ class Partition:
     def _fire(self, limit: int) -> bool:
         """Emit up to `limit` due tasks. True if no other could be emitted."""
         now_ms, agenda = self._state.now_ms, self._tasks.agenda
-        self._catch_up(self._tasks.leftovers, self._budget.changes_per_cycle // 4 + 1)
-        expired = self._catch_up(self._tasks.deadlines, self._budget.changes_per_cycle)
+        expired = self._expire(now_ms)
         if not (agenda.advance(now_ms, self._budget.moves_per_cycle) and expired):
             return False
-        for taken in range(self._budget.changes_per_cycle):
+        for taken in range(0, self._budget.changes_per_cycle, _TASKS_PER_TURN):
             queue = next(filter(self._open_queues.get, agenda.queues()), None)
             if queue is None:
                 return all(queue in self._open_queues for queue in agenda.queues())
-            # The first is always taken, so that a flood of commands cannot starve the timers.
-            if limit == 0 or (taken and self._is_full(taken)):
+            # The first turn is always taken, so that a flood of commands cannot starve the timers.
+            if limit == 0 or (taken and self._outbox.size_bytes >= self._budget.bytes_per_cycle):
                 break
-            if task := agenda.take(queue, now_ms):
-                self._rules.emit(*task, now_ms)
+            for tenant, task_id in agenda.take(queue, now_ms, min(limit, _TASKS_PER_TURN)):
+                self._rules.emit(tenant, task_id, now_ms)
                 limit -= 1
         return False
 
-    def _catch_up(self, timers: PagedTimers, limit: int) -> bool:
-        due = timers.pop_due(self._state.now_ms, limit)
-        for timer in due:
-            self._rules.catch_up(timer.tenant, timer.task_id, self._state.now_ms)
-        return len(due) < limit
-
-
-def _refused(command: Command, refusal: Refusal) -> Invalid:
-    task_id = None if isinstance(command, Poll) else command.task_id
-    return Invalid(
-        refusal, isinstance(command, Schedule), command.tenant, task_id, command.reply_to, command.command_id
-    )
-
-
-def _trimmed(key: bytes | None) -> bytes | None:
-    return key and key[:KEY_BYTES_MAX]
+    def _expire(self, now_ms: int) -> bool:
+        """Forget some ended tasks, and expire some late ones. True if no other is late."""
+        limit = self._budget.changes_per_cycle
+        for key in self._tasks.leftovers.pop_due(now_ms, limit // 4 + 1):
+            self._rules.current(key, now_ms)
+        late = self._tasks.deadlines.pop_due(now_ms, limit)
+        for timer in late:
+            self._rules.current(row_key(timer.tenant, timer.task_id), now_ms)
+        return len(late) < limit

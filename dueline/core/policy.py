@@ -27,5 +27,5 @@ class Budget:
 
     # After an outage every timer is due at once; draining them all would outlast the transaction.
     moves_per_cycle: int = 10_000
-    changes_per_cycle: int = 2_000
+    changes_per_cycle: int = 4_000
     bytes_per_cycle: int = 4 * 2**20

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Final, assert_never
 
-from msgspec import UNSET, Raw, Struct, json
+from msgspec import UNSET, Raw, json
 from msgspec.structs import replace
 
 from dueline.core.outbox import Outbox
 from dueline.core.policy import Policy
-from dueline.core.rows import Receipt, Row
+from dueline.core.record import Record
+from dueline.core.rows import Receipt, Row, row_key
 from dueline.core.tasks import Tasks
 from dueline_topics import (
     Cancel,
@@ -29,17 +30,13 @@ from dueline_topics.commands import NO_PAYLOAD
 from dueline_topics.limits import IDEMPOTENCY_KEYS_MAX, TIME_MAX_MS
 from dueline_topics.records import Change
 
+# Looking up an enum's member costs as much as three calls, and these are needed for every task.
+_PENDING: Final = State.PENDING
+_SCHEDULED: Final = Change.SCHEDULED
+_EMITTED: Final = (State.EMITTED, Change.EMITTED)
+
 _NO_PAYLOAD: Final = bytes(NO_PAYLOAD)
 _TOO_FAR: Final = Refusal(Code.INVALID, "`delay_ms` ends past the year 9999")
-
-
-class Origin(Struct, frozen=True, gc=False):
-    """Where and when a command was first appended. No two commands have the same origin."""
-
-    partition: int
-    offset: int
-    appended_ms: int
-    traceparent: bytes | None
 
 
 class Rules:
@@ -51,76 +48,75 @@ class Rules:
         self._outbox = outbox
         self._open_queues = open_queues
 
-    def apply(self, command: TaskCommand, origin: Origin, now_ms: int) -> Reply | Refusal:
-        row = self._current(command.tenant, command.task_id, now_ms)
+    def apply(self, command: TaskCommand, origin: Record, now_ms: int) -> Reply | Refusal:
+        """`origin` is the command's record where it was first appended."""
+        key = row_key(command.tenant, command.task_id)
+        row = self.current(key, now_ms)
         if isinstance(command, Schedule):
-            return self._schedule(row, command, origin, now_ms)
+            return self._schedule(key, row, command, origin, now_ms)
         if row is None:
             return Refusal(Code.NOT_FOUND, f"there is no task {command.task_id!r}")
         if isinstance(command, Get):
             return self._show(row, command, now_ms)
-        if row.state is not State.PENDING:
+        if row.state is not _PENDING:
             return Refusal(Code.ALREADY_FINISHED, f"task {row.task_id!r} has already ended as {row.state}")
         match command:
             case Reschedule():
-                return self._reschedule(row, command, origin, now_ms)
+                return self._reschedule(key, row, command, origin, now_ms)
             case Cancel():
-                return _accepted(command, self._end(row, State.CANCELED, Change.CANCELED, now_ms))
+                return _accepted(command, self._end(key, row, State.CANCELED, Change.CANCELED, now_ms))
             case _:
                 assert_never(command)
 
     def emit(self, tenant: str, task_id: str, now_ms: int) -> None:
-        row = self._tasks.get(tenant, task_id)
+        key = row_key(tenant, task_id)
+        row = self._tasks.get(key)
         assert row is not None, "a ready heap holds only pending tasks"
         execution = Execution(
             task_id, tenant, row.queue, row.priority, row.execute_at, now_ms, row.run_id, payload_json=Raw(row.payload)
         )
         self._outbox.executions.append((execution, row.traceparent))
         self._outbox.size_bytes += len(row.payload)
-        self._end(row, State.EMITTED, Change.EMITTED, now_ms)
+        self._end(key, row, *_EMITTED, now_ms)
 
-    def catch_up(self, tenant: str, task_id: str, now_ms: int) -> None:
-        """Act on a task's deadline, or forget it, when its timer for that is due."""
-        self._current(tenant, task_id, now_ms)
-
-    def _current(self, tenant: str, task_id: str, now_ms: int) -> Row | None:
-        """The row as time has left it, so that no answer depends on how far behind the timers are."""
-        row = self._tasks.get(tenant, task_id)
+    def current(self, key: bytes, now_ms: int) -> Row | None:
+        """The row, expired or forgotten first if it is time, so that no answer depends on how late a timer is."""
+        row = self._tasks.get(key)
         if row is None:
             return None
         if row.forget_at is not None and row.forget_at <= now_ms:
-            self._tasks.delete(row)
-            self._outbox.changes += 1
+            self._tasks.delete(key, row)
             return None
-        if row.state is State.PENDING and _is_too_late(row, now_ms):
-            return self._end(row, State.EXPIRED, Change.EXPIRED, now_ms)
+        if row.state is _PENDING and _is_too_late(row, now_ms):
+            return self._end(key, row, State.EXPIRED, Change.EXPIRED, now_ms)
         return row
 
-    def _schedule(self, old: Row | None, command: Schedule, origin: Origin, now_ms: int) -> Reply | Refusal:
+    def _schedule(self, key: bytes, old: Row | None, command: Schedule, origin: Record, now_ms: int) -> Reply | Refusal:
         execute_at = self._execute_at(command, origin, now_ms)
         if execute_at > TIME_MAX_MS:
             return _TOO_FAR
-        is_pending = old is not None and old.state is State.PENDING
+        is_pending = old is not None and old.state is _PENDING
         is_taken = is_pending and command.on_conflict == "reject"
         run_id = f"{origin.appended_ms:x}-{origin.partition:x}-{origin.offset:x}"
         receipts = self._live_receipts(old, now_ms) if old else ()
 
-        if (key := command.idempotency_key) is not None:
+        if command.idempotency_key is not None:
             if (answer := _answer_from(receipts, command)) is not None:
                 return answer
-            receipts += (Receipt(key, _digest(command), now_ms, None if is_taken else run_id, execute_at),)
+            accepted_run = None if is_taken else run_id
+            receipts += (Receipt(command.idempotency_key, _digest(command), now_ms, accepted_run, execute_at),)
             if old and is_taken:
-                self._write(old, replace(old, receipts=receipts))
+                self._outbox.size_bytes += self._tasks.put(key, old, replace(old, receipts=receipts))
         if is_taken:
             return _taken(command)
         if old and is_pending:
-            old = self._end(old, State.CANCELED, Change.REPLACED, now_ms)
+            old = self._end(key, old, State.CANCELED, Change.REPLACED, now_ms)
 
         row = Row(
             tenant=command.tenant,
             task_id=command.task_id,
             revision=old.revision + 1 if old else 1,
-            state=State.PENDING,
+            state=_PENDING,
             queue=command.queue,
             priority=command.priority,
             execute_at=execute_at,
@@ -133,22 +129,22 @@ class Rules:
             traceparent=origin.traceparent,
             payload=bytes(command.payload),
         )
-        self._change(old, row, Change.SCHEDULED, Raw(row.payload))
+        self._change(key, old, row, _SCHEDULED, command.payload)
         self._outbox.queues.add(row.queue)
         return _accepted(command, row)
 
-    def _reschedule(self, old: Row, command: Reschedule, origin: Origin, now_ms: int) -> Reply | Refusal:
+    def _reschedule(self, key: bytes, old: Row, command: Reschedule, origin: Record, now_ms: int) -> Reply | Refusal:
         execute_at = self._execute_at(command, origin, now_ms)
         if execute_at > TIME_MAX_MS:
             return _TOO_FAR
         priority = old.priority if command.priority is None else command.priority
         row = replace(old, revision=old.revision + 1, updated_at=now_ms, execute_at=execute_at, priority=priority)
-        self._change(old, row, Change.RESCHEDULED)
+        self._change(key, old, row, Change.RESCHEDULED)
         return _accepted(command, row)
 
     def _show(self, row: Row, command: Get, now_ms: int) -> Reply:
         waiting_for = None
-        if row.state is State.PENDING and row.execute_at <= now_ms:
+        if row.state is _PENDING and row.execute_at <= now_ms:
             waiting_for = "turn" if self._open_queues.get(row.queue, True) else "topic"
         task = Task(
             task_id=row.task_id,
@@ -168,7 +164,7 @@ class Rules:
         self._outbox.size_bytes += len(row.payload)
         return Reply(command.command_id, True, task=task)
 
-    def _end(self, old: Row, state: State, change: Change, now_ms: int) -> Row:
+    def _end(self, key: bytes, old: Row, state: State, change: Change, now_ms: int) -> Row:
         forget_at = now_ms + self._policy.keep_finished_ms
         for receipt in old.receipts:
             forget_at = max(forget_at, receipt.at_ms + self._policy.keep_idempotency_keys_ms)
@@ -181,11 +177,11 @@ class Rules:
             traceparent=None,
             payload=_NO_PAYLOAD,
         )
-        self._change(old, row, change)
+        self._change(key, old, row, change)
         return row
 
-    def _change(self, old: Row | None, row: Row, change: Change, payload: Raw = NO_PAYLOAD) -> None:
-        self._write(old, row)
+    def _change(self, key: bytes, old: Row | None, row: Row, change: Change, payload: Raw = NO_PAYLOAD) -> None:
+        self._outbox.size_bytes += self._tasks.put(key, old, row)
         self._outbox.events.append(
             Event(
                 change,
@@ -203,11 +199,7 @@ class Rules:
             )
         )
 
-    def _write(self, old: Row | None, row: Row) -> None:
-        self._outbox.size_bytes += self._tasks.put(old, row)
-        self._outbox.changes += 1
-
-    def _execute_at(self, command: Schedule | Reschedule, origin: Origin, now_ms: int) -> int:
+    def _execute_at(self, command: Schedule | Reschedule, origin: Record, now_ms: int) -> int:
         if isinstance(command.execute_at, int):
             return command.execute_at
         from_ms = now_ms if self._policy.manual_clock else origin.appended_ms
@@ -239,7 +231,7 @@ def _answer_from(receipts: tuple[Receipt, ...], command: Schedule) -> Reply | Re
             return Refusal(Code.IDEMPOTENCY_CONFLICT, "this idempotency key was used with other content")
         if receipt.run_id is None:
             return _taken(command)
-        return Reply(command.command_id, True, None, command.task_id, State.PENDING, receipt.execute_at, receipt.run_id)
+        return Reply(command.command_id, True, None, command.task_id, _PENDING, receipt.execute_at, receipt.run_id)
     if len(receipts) >= IDEMPOTENCY_KEYS_MAX:
         cause = f"task {command.task_id!r} has {IDEMPOTENCY_KEYS_MAX} idempotency keys that have not expired"
         return Refusal(Code.RATE_LIMITED, cause)

@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Final
 
 from dueline.core.agenda import Agenda, Timer
+from dueline.core.leftovers import Leftovers
 from dueline.core.paging import PagedTimers, SpillingHeap, spill
 from dueline.core.policy import Budget
 from dueline.core.rows import CHECKPOINT_DECODER, ROW_DECODER, Checkpoint, Row, decode, encode, row_key
-from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, FORGET_INDEX, Index, Table, Writes
-from dueline_topics import State
+from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, Index, Table, Writes
+
+# A key, two bytes objects and their slot in a dict.
+_STAGED_OVERHEAD_BYTES: Final = 170
 
 
 class Tasks:
     """Reads see every earlier write, saved or not. A write keeps the timers in step with the row.
 
-    A row has up to three timers: when it is due, when it is too late to start, and when it is forgotten.
+    A pending row has a timer for when it is due, and may have one for when it is too late to start.
     """
 
     def __init__(self, table: Table, budget: Budget) -> None:
@@ -26,27 +30,28 @@ class Tasks:
         self._spilled = Index(table)
         self._due = PagedTimers(table, DUE_INDEX, budget)
         self.deadlines = PagedTimers(table, DEADLINE_INDEX, budget)
-        self.leftovers = PagedTimers(table, FORGET_INDEX, budget)
+        self.leftovers = Leftovers(table)
         self.agenda = Agenda(self._due, partial(SpillingHeap, self._spilled, budget))
 
-    def get(self, tenant: str, task_id: str) -> Row | None:
-        key = row_key(tenant, task_id)
+    def get(self, key: bytes) -> Row | None:
         value = self._unsaved[key] if key in self._unsaved else self._staged.get(key) or self._table.get(key)
         return None if value is None else decode(ROW_DECODER, value)
 
-    def put(self, old: Row | None, new: Row) -> int:
+    def put(self, key: bytes, old: Row | None, new: Row) -> int:
         """Write `new` over `old`, which `get` returned. Returns the bytes written."""
-        key = row_key(new.tenant, new.task_id)
         value = self._unsaved[key] = encode(new)
         if old is not None:
             self._release(key, old)
-        self._set_timers(new)
-        if new.state is State.PENDING and new.execute_at < self._due.horizon_ms:
+        if new.forget_at is not None:
+            self.leftovers.add(new.forget_at, key)
+            return len(value)
+        if self._due.insert(_due_timer(new)):
             self._stage(key, value)
+        if new.start_within_ms is not None:
+            self.deadlines.insert(_deadline(new, new.start_within_ms))
         return len(value)
 
-    def delete(self, old: Row) -> None:
-        key = row_key(old.tenant, old.task_id)
+    def delete(self, key: bytes, old: Row) -> None:
         self._unsaved[key] = None
         self._release(key, old)
 
@@ -76,46 +81,38 @@ class Tasks:
         The table must hold both before any other call.
         """
         spill(self.agenda.heaps(), self._budget)
-        indexes = self._spilled.take_unsaved()
-        for timers in (self._due, self.deadlines, self.leftovers):
+        indexes = self._spilled.take_unsaved() | self.leftovers.take_unsaved()
+        for timers in (self._due, self.deadlines):
             timers.trim()
             indexes.update(timers.index.take_unsaved())
         rows, self._unsaved = self._unsaved, {}
         return rows, indexes
 
-    def _set_timers(self, row: Row) -> None:
-        for timers, timer in self._timers_of(row):
-            timers.save(timer)
-            timers.add(timer)
-
     def _release(self, key: bytes, row: Row) -> None:
-        if staged := self._staged.pop(key, None):
-            self._staged_bytes -= _footprint(key, staged)
-        for timers, timer in self._timers_of(row):
-            timers.erase(timer)
-            if timers is self._due:
-                self.agenda.remove(timer)
-            else:
-                timers.discard(timer)
-
-    def _timers_of(self, row: Row) -> list[tuple[PagedTimers, Timer]]:
         if row.forget_at is not None:
-            return [(self.leftovers, Timer(row.forget_at, 0, row.task_id, row.tenant, ""))]
-        timers = [(self._due, Timer(row.execute_at, -row.priority, row.task_id, row.tenant, row.queue))]
+            return
+        if staged := self._staged.pop(key, None):
+            self._staged_bytes -= len(staged) + _STAGED_OVERHEAD_BYTES
+        timer = _due_timer(row)
+        self._due.erase(timer)
+        self.agenda.remove(timer)
         if row.start_within_ms is not None:
-            too_late_ms = row.execute_at + row.start_within_ms + 1
-            timers.append((self.deadlines, Timer(too_late_ms, 0, row.task_id, row.tenant, "")))
-        return timers
+            timer = _deadline(row, row.start_within_ms)
+            self.deadlines.erase(timer)
+            self.deadlines.discard(timer)
 
     def _stage(self, key: bytes, value: bytes) -> None:
         if self._staged_bytes < self._budget.row_bytes:
             self._staged[key] = value
-            self._staged_bytes += _footprint(key, value)
+            self._staged_bytes += len(value) + _STAGED_OVERHEAD_BYTES
 
 
-def _footprint(key: bytes, value: bytes) -> int:
-    """Two bytes objects and their slot in a dict."""
-    return len(key) + len(value) + 120
+def _due_timer(row: Row) -> Timer:
+    return Timer(row.execute_at, -row.priority, row.task_id, row.tenant, row.queue)
+
+
+def _deadline(row: Row, start_within_ms: int) -> Timer:
+    return Timer(row.execute_at + start_within_ms + 1, 0, row.task_id, row.tenant, "")
 
 
 def read_checkpoint(table: Table) -> Checkpoint | None:
@@ -130,8 +127,8 @@ def replay(table: Table, changelog: Mapping[bytes, bytes | None]) -> Writes:
         if key == CHECKPOINT:
             continue
         if old := table.get(key):
-            tasks.delete(decode(ROW_DECODER, old))
+            tasks.delete(key, decode(ROW_DECODER, old))
         if value:
-            tasks.put(None, decode(ROW_DECODER, value))
+            tasks.put(key, None, decode(ROW_DECODER, value))
     _, indexes = tasks.take_unsaved()
     return {**indexes, **changelog}

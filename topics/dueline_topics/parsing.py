@@ -2,7 +2,7 @@
 
 import re
 from itertools import accumulate
-from typing import Any, Final, get_args
+from typing import Any, Final, Self, get_args
 
 from msgspec import UNSET, DecodeError, Raw, Struct, ValidationError, convert, inspect, json
 
@@ -14,6 +14,7 @@ from dueline_topics.commands import (
     Command,
     Label,
     Name,
+    Poll,
     Reschedule,
     Schedule,
     TaskId,
@@ -33,6 +34,7 @@ _decode_fields: Final = json.Decoder(dict[str, Raw]).decode
 _TYPES: Final = {kind.__struct_config__.tag: kind for kind in get_args(Message)}
 _PUBLIC_TYPES: Final = ", ".join(kind.__struct_config__.tag for kind in get_args(Command))
 _FIELD_AT_FAULT: Final = re.compile(r" - at `\$\.(\w+)`$")
+_SHALLOW_BYTES: Final = 2 * PAYLOAD_DEPTH_MAX  # Too short to be nested too deep.
 _ESCAPE: Final = re.compile(rb"\\.")
 _NOT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -48,13 +50,21 @@ class Invalid(Struct):
     reply_to: str | None = None
     command_id: str | None = None
 
+    @classmethod
+    def of(cls, command: Command, refusal: Refusal) -> Self:
+        """For a command that was read and then refused."""
+        task_id = None if isinstance(command, Poll) else command.task_id
+        return cls(
+            refusal, isinstance(command, Schedule), command.tenant, task_id, command.reply_to, command.command_id
+        )
+
 
 class _Refused(Exception):
     def __init__(self, message: str, code: str = Code.INVALID) -> None:
         self.refusal = Refusal(code, message[:MESSAGE_CHARS_MAX])
 
 
-def parse(value: bytes | None, *, manual_clock: bool = False) -> Message | Invalid:
+def parse(value: bytes | None, manual_clock: bool = False) -> Message | Invalid:
     """Never raises. In the result, `execute_at` is an integer, and a field that was `null` is absent."""
     if not value:
         return Invalid(Refusal(Code.INVALID, "the record has no value; a command is a JSON object"))
@@ -64,10 +74,12 @@ def parse(value: bytes | None, *, manual_clock: bool = False) -> Message | Inval
     try:
         message = _decode(value)
         command = message.command if isinstance(message, Forwarded) else message
-        if isinstance(command, (Schedule, Reschedule)):
-            _settle_trigger(command, manual_clock)
         if isinstance(command, Schedule):
-            _check_payload(command.payload)
+            _settle_trigger(command, manual_clock)
+            if len(command.payload) > _SHALLOW_BYTES:
+                _check_payload(command.payload)
+        elif isinstance(command, Reschedule):
+            _settle_trigger(command, manual_clock)
     except _Refused as refused:
         return _addressed(refused.refusal, value)
     return message
@@ -156,7 +168,7 @@ def _settle_trigger(command: Schedule | Reschedule, manual_clock: bool) -> None:
         raise _Refused("give `execute_at` or `delay_ms`, not both")
     else:
         try:
-            command.execute_at = parse_time(command.execute_at, manual_clock=manual_clock)
+            command.execute_at = parse_time(command.execute_at, manual_clock)
         except ValueError as error:
             raise _Refused(f"`execute_at`: {error}") from None
 
@@ -165,7 +177,7 @@ def _check_payload(payload: Raw) -> None:
     size = len(payload)
     if size > PAYLOAD_BYTES_MAX:
         raise _Refused(f"payload has {size:,} bytes; the limit is {PAYLOAD_BYTES_MAX:,}", Code.TOO_LARGE)
-    if size > 2 * PAYLOAD_DEPTH_MAX and _is_too_deep(bytes(payload)):
+    if _is_too_deep(bytes(payload)):
         raise _Refused(TOO_DEEP.message, TOO_DEEP.code)
 
 

@@ -14,9 +14,9 @@ _RFC_3339: Final = re.compile(
 )
 
 
-def parse_time(value: int | float | str, *, manual_clock: bool = False) -> int:
+def parse_time(value: int | float | str, manual_clock: bool = False) -> int:
     """Unix milliseconds, rounded up so that nothing fires early. The `ValueError` names the cause."""
-    time_ms = _parse_text(value) if isinstance(value, str) else math.ceil(value)
+    time_ms = value if isinstance(value, int) else _parse_text(value) if isinstance(value, str) else math.ceil(value)
     if (0 if manual_clock else TIME_MIN_MS) <= time_ms <= TIME_MAX_MS:
         return time_ms
     if time_ms > TIME_MAX_MS:

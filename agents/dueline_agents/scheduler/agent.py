@@ -23,9 +23,8 @@ from dueline_agents.scheduler.ticker import monotonic_ms
 from dueline_agents.scheduler.watchdog import Watchdog
 from dueline_topics.limits import MIB
 from dueline_topics.names import DEFAULT_QUEUE
-from dueline_topics.private import Forwarded
 
-_COMMANDS_PER_CYCLE_MAX: Final = 4_000
+_COMMANDS_PER_CYCLE_MAX: Final = 8_000
 _CHANGES_PER_TRANSACTION_MAX: Final = 8_000
 _BYTES_PER_TRANSACTION_MAX: Final = 8 * MIB
 
@@ -73,13 +72,11 @@ class Agent:
         self._read()
         is_restoring = self._seats.step()
         self._queues.step()
-        outboxes = self._decide()
+        self._commit(self._decide())
         self._wait_ms = self._tick()
-        if outboxes:
-            self._commit(outboxes)
         if self._look_ahead() or is_restoring:
             self._wait_ms = 0
-        elif self._seats.recovery.is_busy or self._queues.is_busy:
+        elif self._seats.is_busy or self._queues.is_busy:
             self._wait_ms = min(self._wait_ms, _BACKGROUND_WAIT_MS)
         elif self._seats.running:
             self.is_ready.set()
@@ -97,9 +94,8 @@ class Agent:
             if not seats[number].receive(messages):
                 self._seats.recover(number)
 
-    def _decide(self) -> dict[int, Outbox]:
+    def _decide(self) -> Iterator[tuple[int, Outbox]]:
         """Apply commands and fire timers in memory. Partitions take turns if one transaction cannot hold all."""
-        outboxes: dict[int, Outbox] = {}
         changes = size_bytes = 0
         for number, seat in list(self._seats.running.items()):
             if changes >= _CHANGES_PER_TRANSACTION_MAX or size_bytes >= _BYTES_PER_TRANSACTION_MAX:
@@ -114,10 +110,9 @@ class Agent:
                     self._seats.commands.start(number, offset)
                     seat.partition.rewind_to = None
             if outbox := seat.unsent:
-                outboxes[number] = outbox
+                yield number, outbox
                 changes += outbox.changes
                 size_bytes += outbox.size_bytes
-        return outboxes
 
     def _tick(self) -> int:
         """Send the ticks that are needed. Returns how long the loop may sleep."""
@@ -125,7 +120,7 @@ class Agent:
         tickers = [seat.ticker for seat in self._seats.running.values() if seat.ticker]
         return min([_IDLE_WAIT_MS, *(ticker.step(local_ms) for ticker in tickers)])
 
-    def _commit(self, outboxes: dict[int, Outbox]) -> None:
+    def _commit(self, outboxes: Iterator[tuple[int, Outbox]]) -> None:
         """One Kafka transaction, and only then the disk."""
         try:
             ends = self._publisher.publish(outboxes, self._seats.group)
@@ -133,10 +128,7 @@ class Agent:
             log.warning("A transaction failed, so this agent recovers its partitions: %s", failure)
             self._seats.recover_all()
             return
-        self._wait_ms = 0 if ends else _BACKGROUND_WAIT_MS
         for number, end in (ends or {}).items():
-            if any(isinstance(message, Forwarded) for _, message, _, _ in outboxes[number].messages):
-                log.warning("Forwarding commands from the wrong partition; producers should partition by murmur2")
             with self._guarding(number):
                 self._seats.running[number].save(end)
 

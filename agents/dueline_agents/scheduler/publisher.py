@@ -1,7 +1,7 @@
 """Publishes a cycle's outboxes in one Kafka transaction."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Final
 
@@ -37,8 +37,8 @@ def transactional_producer(contact: Contact, agent: str) -> Producer:
         {
             "transactional.id": agent,
             "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
-            # Everything is flushed by hand, and whole batches cost the broker less.
-            "linger.ms": 50,
+            # Long enough to produce a partition's records, so that they travel as one batch.
+            "linger.ms": 5,
             "queue.buffering.max.messages": 1_000_000,
             "topic.metadata.propagation.max.ms": 3_000,
         }
@@ -73,32 +73,28 @@ class Publisher:
         """Asked through the producer, which refuses a new partition until it has seen it in the metadata."""
         return self._contact.partition_count(self._producer, self._names.commands)
 
-    def publish(self, outboxes: Mapping[int, Outbox], group: Group) -> dict[int, int] | None:
+    def publish(self, outboxes: Iterable[tuple[int, Outbox]], group: Group) -> dict[int, int] | None:
         """Returns the offset after each partition's last changelog row.
+
+        Each outbox is sent as it comes, so that the broker works while the next is being decided.
 
         None means that the group has moved on and nothing was published. The same outboxes may be sent again
         for partitions that this agent still has after its next poll.
         """
-        if (credentials := group.credentials()) is None:
-            return None
-        producer = self._producer
+        offsets: dict[int, int] = {}
         ends: dict[int, int] = {}
         try:
-            producer.begin_transaction()
-            for number, outbox in outboxes.items():
+            for number, outbox in outboxes:
+                if not offsets:
+                    self._producer.begin_transaction()
+                offsets[number] = outbox.next_offset
                 self._produce(number, outbox, ends)
-            # Whatever passes the fence must already be in the log that a successor waits for.
-            if producer.flush(TRANSACTION_TIMEOUT_S):
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the records in time"))
-            offsets = group.offsets({number: outbox.next_offset for number, outbox in outboxes.items()})
-            try:
-                producer.send_offsets_to_transaction(offsets, credentials, TRANSACTION_TIMEOUT_S)
-            except KafkaException as failure:
-                if error_of(failure).code() not in _GROUP_MOVED_ON:
-                    raise
-                producer.abort_transaction(TRANSACTION_TIMEOUT_S)
+            if not offsets:
+                return ends
+            if not self._pass_fence(offsets, group):
+                self._producer.abort_transaction(TRANSACTION_TIMEOUT_S)
                 return None
-            producer.commit_transaction(TRANSACTION_TIMEOUT_S)
+            self._producer.commit_transaction(TRANSACTION_TIMEOUT_S)
         except KafkaException as failure:
             self._replace_producer()
             raise TransactionFailed(error_of(failure)) from None
@@ -106,6 +102,20 @@ class Publisher:
 
     def close(self) -> None:
         self._producer.purge()
+
+    def _pass_fence(self, offsets: Mapping[int, int], group: Group) -> bool:
+        # Whatever passes the fence must already be in the log that a successor waits for.
+        if self._producer.flush(TRANSACTION_TIMEOUT_S):
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the records in time"))
+        if (credentials := group.credentials()) is None:
+            return False
+        try:
+            self._producer.send_offsets_to_transaction(group.offsets(offsets), credentials, TRANSACTION_TIMEOUT_S)
+        except KafkaException as failure:
+            if error_of(failure).code() in _GROUP_MOVED_ON:
+                return False
+            raise
+        return True
 
     def _replace_producer(self) -> None:
         """A new producer's start aborts or completes the old one's transaction, whatever state that was in."""
@@ -144,14 +154,12 @@ def _note_end(ends: dict[int, int], number: int, _error: KafkaError | None, mess
     ends[number] = (message.offset() or 0) + 1
 
 
-def _arrays(items: Sequence[Struct]) -> Iterator[bytes]:
-    """As few JSON arrays as fit in a record each, in order."""
-    if not items:
-        return
-    array = _encode(items)
-    if len(array) <= ARRAY_BYTES_MAX or len(items) == 1:
-        yield array
-        return
-    step = max(1, len(items) // (len(array) // ARRAY_BYTES_MAX + 2))
-    for start in range(0, len(items), step):
-        yield from _arrays(items[start : start + step])
+def _arrays(items: Sequence[Struct], length: int = 1_000) -> Iterator[bytes]:
+    """JSON arrays that fit in a record each, in order."""
+    for start in range(0, len(items), length):
+        part = items[start : start + length]
+        array = _encode(part)
+        if len(array) <= ARRAY_BYTES_MAX or len(part) == 1:
+            yield array
+        else:
+            yield from _arrays(part, max(1, len(part) * ARRAY_BYTES_MAX // (2 * len(array))))

@@ -7,7 +7,7 @@ from typing import Final
 
 from confluent_kafka import KafkaError, Message
 
-from dueline.core import Outbox, Partition, Record
+from dueline.core import Gap, Outbox, Partition, Record
 from dueline.kafka import denial, traceparent_of
 from dueline_agents.scheduler.recovery import wall_clock_ms
 from dueline_agents.scheduler.store import Mark, Store
@@ -28,20 +28,25 @@ class Seat:
     committed_offset: int
     unsent: Outbox | None = None
     """Decided and not yet committed. Until it is, the partition must not be touched."""
+    next_report: int = 1
 
     def receive(self, messages: Iterable[Message]) -> bool:
         """False if the log no longer has the partition's position, so that it must be recovered."""
-        append = self.partition.inbox.append
+        number, append = self.partition.number, self.partition.inbox.append
         for message in messages:
             offset = message.offset() or 0
             if (error := message.error()) is None:
-                append(Record(offset, message.timestamp()[1], message.value(), message.key(), traceparent_of(message)))
+                append(
+                    Record(
+                        number, offset, message.timestamp()[1], message.value(), message.key(), traceparent_of(message)
+                    )
+                )
             elif error.code() == KafkaError._PARTITION_EOF:
-                append(Record(offset - 1, None))  # Counts the transaction markers, which would show as lag.
+                append(Gap(offset))  # Unless transaction markers are counted, they show as lag.
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                 return False
             elif error.code() in _UNPACKABLE:
-                append(Record(offset, None, fault=error.str()))
+                append(Gap(offset + 1, error.str()))
             else:
                 log.warning("Cannot read commands: %s", denial(error, "the command topic") or error.str())
         return True
@@ -60,4 +65,11 @@ class Seat:
         assert self.unsent is not None
         outbox, self.unsent = self.unsent, None
         self.committed_offset = outbox.next_offset
+        if (total := self.partition.forwarded) >= self.next_report:
+            self.next_report = 10 * total
+            log.warning(
+                "Partition %d has forwarded %d commands to their tasks' partitions; producers should use murmur2",
+                self.partition.number,
+                total,
+            )
         self.store.write(outbox.writes, Mark(self.changelog_id, changelog_offset, wall_clock_ms()))

@@ -65,6 +65,11 @@ class Seats:
         self.recovery = Recovery(folder, self._memory.store_options, self._changelog, background, survey, self.rebuild)
         self.group = Group(contact, names, agent, self._gain, self._revoke, self._lose)
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether some partition waits for something that will soon be over."""
+        return self.recovery.is_busy or any(seat.unsent for seat in self.running.values())
+
     def step(self) -> bool:
         """Follow the group, and advance each recovery a little. True if there is more to do at once."""
         self.group.poll()

@@ -1,0 +1,115 @@
+"""A namespace with its agents, and the plain Kafka producer and consumer that load it."""
+
+import contextlib
+import itertools
+import os
+import time
+import uuid
+
+import psutil
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from msgspec import json
+
+from dueline import Client, Execution
+from dueline.settings import Settings
+from dueline_agents.cluster import Cluster
+from dueline_agents.provisioning import provision
+from dueline_topics import partition_of
+from tests.support.processes import DUELINE, Server
+
+PARTITIONS = 4
+
+_decode = json.Decoder(Execution).decode
+
+
+def now_ms():
+    return time.time() * 1000
+
+
+def schedule_command(execute_at):
+    """A random id of 32 characters, and a random payload that takes 100 bytes as JSON."""
+    text = os.urandom(65).hex()
+    return {"type": "schedule", "task_id": text[:32], "execute_at": int(execute_at), "payload": text[32:]}
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(self, brokers, folder):
+        super().__init__()
+        self.settings = Settings(brokers=brokers, namespace=f"bench-{uuid.uuid4().hex[:8]}")
+        self._folder = folder / self.settings.namespace
+        self._folder.mkdir()
+        self._numbers = itertools.count()
+        provision(self.settings, PARTITIONS)
+        self.callback(Cluster(self.settings).delete_namespace)
+        self.client = self.enter_context(Client(brokers, self.settings.namespace, timeout=300))
+        self._topic = self.settings.names.commands
+        self._producer = Producer({"bootstrap.servers": brokers, "partitioner": "murmur2_random", "linger.ms": 20})
+        self.callback(self._producer.close)
+
+    def start_agent(self):
+        folder = self._folder / f"agent-{next(self._numbers)}"
+        flags = ["--brokers", self.settings.brokers, "--namespace", self.settings.namespace, "--state-dir", folder]
+        agent = Server([*DUELINE, "scheduler", *flags], folder.with_suffix(".log"))
+        self.callback(agent.kill)
+        return agent.await_log("Running")
+
+    def send(self, count, execute_at):
+        produce, topic = self._producer.produce, self._topic
+        for start in range(0, count, 1_000):
+            for _ in range(min(1_000, count - start)):
+                command = schedule_command(execute_at)
+                produce(topic, json.encode(command), command["task_id"])
+            self._producer.poll(0)
+            while len(self._producer) > 50_000:
+                self._producer.poll(0.01)
+
+    def await_applied(self):
+        """A reply from every partition shows that all that was sent before has been applied."""
+        assert self._producer.flush(60) == 0
+        probes = {partition_of(f"probe-{n}", PARTITIONS): f"probe-{n}" for n in range(100)}
+        self.client.submit({"type": "get", "task_id": task_id} for task_id in probes.values())
+
+    def open_consumer(self):
+        consumer = Consumer(
+            {
+                "bootstrap.servers": self.settings.brokers,
+                "group.id": "bench",
+                "isolation.level": "read_committed",
+                "enable.auto.commit": False,
+                "fetch.queue.backoff.ms": 10,
+            }
+        )
+        self.callback(consumer.close)
+        topic = self.settings.names.executions()
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(PARTITIONS)])
+        return consumer
+
+
+class Arrivals:
+    """Decodes each execution, notes how late it came, and insists that none is early or comes twice."""
+
+    def __init__(self, consumer):
+        self._consumer = consumer
+        self._seen = set()
+        self.lateness_ms = []
+
+    def read(self, timeout_s):
+        if (first := self._consumer.poll(timeout_s)) is None:
+            return
+        executions = [_decode(message.value()) for message in (first, *self._consumer.consume(5_000, 0))]
+        arrived_ms = now_ms()
+        self._seen.update(execution.task_id for execution in executions)
+        self.lateness_ms += [arrived_ms - execution.execute_at for execution in executions]
+
+    def await_all(self, count, timeout_s=600):
+        deadline = time.monotonic() + timeout_s
+        while len(self.lateness_ms) < count:
+            assert time.monotonic() < deadline, f"only {len(self.lateness_ms)} of {count} tasks arrived"
+            self.read(0.1)
+        assert len(self._seen) == len(self.lateness_ms) == count, "a task came twice"
+        assert min(self.lateness_ms) >= 0, "a task came early"
+        return self.lateness_ms
+
+
+def resident_mib(server):
+    return psutil.Process(server.pid).memory_info().rss / 2**20

@@ -1,0 +1,21 @@
+"""What a partition reads."""
+
+from msgspec import Struct
+
+
+class Record(Struct, gc=False):
+    """A record of the command topic. No two have the same partition, offset and append time."""
+
+    partition: int
+    offset: int
+    appended_ms: int
+    value: bytes | None
+    key: bytes | None = None
+    traceparent: bytes | None = None
+
+
+class Gap(Struct, gc=False):
+    """Offsets up to `next_offset` that hold nothing to read: transaction markers, or else `fault` says why."""
+
+    next_offset: int
+    fault: str | None = None
