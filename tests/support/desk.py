@@ -1,0 +1,95 @@
+"""Drives one partition of the real core by hand, with no broker."""
+
+import json
+from dataclasses import dataclass, field
+
+import msgspec
+
+from dueline.core import Budget, Checkpoint, MemoryTable, Partition, Policy, Record, read_checkpoint, replay
+from dueline_topics.private import Layout
+
+T = 1_900_000_000_000
+MINUTE, HOUR = 60_000, 3_600_000
+
+
+def wire(value):
+    return json.loads(msgspec.json.encode(value))
+
+
+@dataclass
+class Published:
+    executions: list = field(default_factory=list)
+    replies: list = field(default_factory=list)
+    rejections: list = field(default_factory=list)
+    events: list = field(default_factory=list)
+    messages: list = field(default_factory=list)
+    cycles: int = 0
+
+    @property
+    def ids(self):
+        return [execution["task_id"] for execution in self.executions]
+
+
+class Desk:
+    def __init__(self, table=None, *, manual=False, budget=None, number=0, layout=Layout(1, 1), keep_ms=15 * MINUTE):  # noqa: B008
+        self.table = table or MemoryTable()
+        self.log = []
+        self.changelog = {}
+        self.open_queues = {}
+        self._policy = Policy(keep_ms, 24 * HOUR, manual)
+        self._budget = budget or Budget()
+        self._number = number
+        self._layout = layout
+        self._starts = 0
+        self.restart()
+
+    def restart(self, table=None):
+        """Loses all that is in memory. Given a table, fills it from the changelog and goes on with it."""
+        if table is not None:
+            self.table = table
+            if read_checkpoint(table) is None:
+                table.write(replay(table, self.changelog))
+        checkpoint = read_checkpoint(self.table) or Checkpoint("topic", layout=self._layout)
+        self._starts += 1
+        self.partition = Partition(
+            self._number, self.table, checkpoint, self._policy, self._budget, self.open_queues, f"start-{self._starts}"
+        )
+        self.partition.inbox.extend(self.log[checkpoint.next_offset :])
+
+    def append(self, command, at=T, key=None, traceparent=None):
+        value = command if command is None or isinstance(command, bytes) else msgspec.json.encode(command)
+        record = Record(self._number, len(self.log), at, value, key, traceparent)
+        self.log.append(record)
+        self.partition.inbox.append(record)
+
+    def run(self, cycles_max=100_000):
+        published = Published()
+        while self.partition.has_work() and published.cycles < cycles_max:
+            outbox = self.partition.cycle()
+            self.table.write(outbox.writes)
+            self.changelog.update(outbox.rows)
+            for queue in outbox.queues:
+                self.open_queues.setdefault(queue, True)
+            if (offset := self.partition.rewind_to) is not None:
+                self.partition.rewind_to = None
+                self.partition.inbox.extend(self.log[offset:])
+            published.cycles += 1
+            published.executions += [wire(execution) for execution, _ in outbox.executions]
+            published.replies += [wire(reply) for replies in outbox.replies.values() for reply in replies]
+            published.rejections += [wire(rejection) for rejection, _ in outbox.rejections]
+            published.events += wire(outbox.events)
+            published.messages += outbox.messages
+        assert published.cycles < 100_000, "the partition never runs out of work"
+        return published
+
+    def send(self, kind, task_id, at=T, **fields):
+        self.append({"type": kind, "task_id": task_id, **fields}, at)
+        return self.run()
+
+    def ask(self, kind, task_id, at=T, **fields):
+        [reply] = self.send(kind, task_id, at, reply_to="me", **fields).replies
+        return reply
+
+    def tick(self, at):
+        self.append({"type": "tick", "token": self.partition.token}, at)
+        return self.run()

@@ -1,0 +1,44 @@
+import pytest
+
+from dueline_topics import partition_of
+from dueline_topics.private import Layout
+from tests.support.desk import Desk, T
+
+
+@pytest.mark.parametrize(("task_id", "partitions"), [("taskA", [3, 1, 7]), ("taskB", [3, 5, 11]), ("größe", [0, 2, 8])])
+def test_the_partitioner_is_javas(task_id, partitions):
+    assert [partition_of(task_id, count) for count in (4, 6, 12)] == partitions
+
+
+def test_partition_0_tells_the_others_the_first_layout_and_keeps_it_when_the_topic_grows():
+    desk = Desk(layout=None)
+    desk.partition.share_layout(3)
+    assert [message[:2] for message in desk.run().messages] == [(1, Layout(3, 3)), (2, Layout(3, 3))]
+    desk.partition.share_layout(3)
+    assert desk.run().messages == []
+    desk.partition.share_layout(4)
+    assert [message[:2] for message in desk.run().messages] == [(3, Layout(3, 3))]
+
+
+def test_commands_that_come_before_the_layout_are_handled_in_order_after_it():
+    desk = Desk(number=3, layout=None)
+    desk.send("schedule", "taskA")
+    desk.append(Layout(99, 99), key=b"another topic")
+    desk.restart()
+    assert desk.send("cancel", "taskA").events == []
+    desk.append(Layout(4, 4), key=b"topic")
+    assert [event["type"] for event in desk.run().events] == ["scheduled", "canceled"]
+
+
+def test_a_forwarded_command_keeps_its_first_time_place_and_trace():
+    wrong, owner = (Desk(number=number, layout=Layout(4, 4)) for number in (1, 3))
+    for _ in range(2):
+        wrong.append({"type": "schedule", "task_id": "taskA", "delay_ms": 1_000}, key=b"key", traceparent=b"trace")
+    published = wrong.run()
+    assert (published.events, wrong.partition.forwarded) == ([], 2)
+    for partition, message, key, traceparent in published.messages:
+        assert (partition, key, traceparent) == (3, b"key", b"trace")
+        owner.append(message, at=T + 900)
+    [rejection] = owner.run().rejections
+    assert (rejection["partition"], rejection["offset"], rejection["error"]["code"]) == (1, 1, "already_exists")
+    assert owner.tick(T + 1_000).ids == ["taskA"]

@@ -1,0 +1,217 @@
+import pytest
+
+from dueline.core import Budget, Gap
+from dueline_topics.limits import IDEMPOTENCY_KEYS_MAX, TIME_MAX_MS
+from tests.support.desk import HOUR, MINUTE, Desk, T
+
+
+@pytest.fixture
+def desk():
+    desk = Desk()
+    desk.tick(T)
+    return desk
+
+
+def code(reply):
+    return reply["error"]["code"]
+
+
+def test_a_task_is_emitted_at_its_time_and_not_a_millisecond_before(desk):
+    run_id = desk.ask("schedule", "a", execute_at=T + 500, priority=3, payload=[1], queue="mail", tenant="acme")[
+        "run_id"
+    ]
+    assert desk.partition.wake_ms() == T + 500
+    assert desk.tick(T + 499).executions == []
+    assert desk.tick(T + 500).executions == [
+        {
+            "task_id": "a",
+            "tenant": "acme",
+            "queue": "mail",
+            "priority": 3,
+            "execute_at": T + 500,
+            "dispatched_at": T + 500,
+            "run_id": run_id,
+            "payload": [1],
+        }
+    ]
+    assert desk.tick(T + 501).executions == []
+
+
+def test_a_backlog_fires_nothing_until_this_owners_tick_is_read(desk):
+    desk.send("schedule", "late", delay_ms=10, start_within_ms=MINUTE)
+    desk.append({"type": "tick", "token": desk.partition.token}, T + 20)
+    desk.restart()
+    assert desk.run().executions == []
+    assert [event["type"] for event in desk.tick(T + HOUR).events] == ["expired"]
+
+
+def test_a_ready_task_is_not_emitted_after_time_steps_back(desk):
+    desk.open_queues["default"] = False
+    desk.send("schedule", "a", execute_at=T + 100)
+    desk.tick(T + 100)
+    desk.open_queues["default"] = True
+    assert desk.tick(T + 99).ids == []
+    assert desk.tick(T + 100).ids == ["a"]
+
+
+def test_nothing_is_emitted_until_every_due_timer_has_moved():
+    desk = Desk(budget=Budget(moves_per_cycle=2))
+    for number in range(9):
+        desk.send("schedule", f"t{number}", execute_at=T + number, priority=number)
+    assert desk.tick(T + 9).ids == [f"t{number}" for number in reversed(range(9))]
+
+
+def test_tenants_take_turns_whatever_their_priorities(desk):
+    for number in range(4):
+        desk.send("schedule", f"big{number}", tenant="big", priority=9, execute_at=T + 1)
+    for number in range(2):
+        desk.send("schedule", f"small{number}", tenant="small", execute_at=T + 2)
+    assert desk.tick(T + 2).ids == ["big0", "small0", "big1", "small1", "big2", "big3"]
+
+
+def test_a_busy_queue_does_not_hold_back_another(desk):
+    for number in range(200):
+        desk.append({"type": "schedule", "task_id": f"bulk{number}", "priority": 9, "execute_at": T + 1})
+    desk.send("schedule", "mail", queue="mail", execute_at=T + 2)
+    assert desk.tick(T + 2).ids.index("mail") <= 16
+
+
+def test_only_the_tasks_of_a_closed_queue_wait_and_they_say_why(desk):
+    desk.open_queues["mail"] = False
+    desk.send("schedule", "stuck", queue="mail")
+    assert desk.send("schedule", "free").ids == ["free"]
+    assert desk.ask("get", "stuck")["task"]["waiting_for"] == "topic"
+    desk.open_queues["mail"] = True
+    assert desk.run().ids == ["stuck"]
+
+
+def test_a_task_expires_on_time_while_it_waits(desk):
+    desk.open_queues["default"] = False
+    desk.send("schedule", "a", start_within_ms=1_000)
+    assert desk.partition.wake_ms() == T + 1_001
+    assert desk.tick(T + 1_000).events == []
+    assert [event["state"] for event in desk.tick(T + 1_001).events] == ["expired"]
+    desk.open_queues["default"] = True
+    assert desk.run().ids == []
+
+
+def test_events_tell_a_tasks_life_in_rising_revisions(desk):
+    events = desk.send("schedule", "a", delay_ms=10, payload="first").events
+    events += desk.send("reschedule", "a", delay_ms=20).events
+    events += desk.send("schedule", "a", delay_ms=30, payload="second", on_conflict="replace").events
+    events += desk.tick(T + 30).events
+    assert [(event["type"], event["state"], event["revision"], event["payload"]) for event in events] == [
+        ("scheduled", "pending", 1, "first"),
+        ("rescheduled", "pending", 2, None),
+        ("replaced", "canceled", 3, None),
+        ("scheduled", "pending", 4, "second"),
+        ("emitted", "emitted", 5, None),
+    ]
+    assert [event["run_id"] == events[0]["run_id"] for event in events] == [True, True, True, False, False]
+
+
+def test_an_ended_task_is_remembered_for_a_while_and_then_leaves_nothing(desk):
+    desk.send("schedule", "a", payload="x" * 1_000, start_within_ms=HOUR)
+    assert max(map(len, desk.changelog.values())) < 120
+    assert code(desk.ask("cancel", "a", at=T + 15 * MINUTE - 1)) == "already_finished"
+    desk.tick(T + 15 * MINUTE + 1_000)
+    assert desk.table.scan(b"", b"\xff", 10) == [b"c"]
+    assert desk.changelog[b"tdefault/a"] is None
+    assert code(desk.ask("cancel", "a", at=T + 16 * MINUTE)) == "not_found"
+
+
+def test_forgetting_an_ended_task_spares_a_new_one_with_its_id(desk):
+    desk.send("schedule", "a")
+    desk.send("schedule", "a", delay_ms=HOUR)
+    assert desk.tick(T + 20 * MINUTE).ids == []
+    assert desk.tick(T + HOUR).ids == ["a"]
+
+
+def test_forgetting_many_tasks_is_spread_over_cycles():
+    desk = Desk(budget=Budget(changes_per_cycle=16))
+    for number in range(100):
+        desk.append({"type": "schedule", "task_id": f"t{number}"})
+    desk.tick(T)
+    assert desk.tick(T + HOUR).cycles > 5
+    assert desk.table.scan(b"", b"\xff", 10) == [b"c"]
+
+
+def test_an_idempotency_key_outlives_its_task_and_then_expires(desk):
+    first = desk.ask("schedule", "a", idempotency_key="k", command_id="1")
+    repeat = desk.send("schedule", "a", at=T + 23 * HOUR, idempotency_key="k", reply_to="you", command_id="2")
+    assert (repeat.replies, repeat.events) == ([first | {"command_id": "2"}], [])
+    assert code(desk.ask("schedule", "a", at=T + 23 * HOUR, idempotency_key="k", payload=1)) == "idempotency_conflict"
+    assert desk.send("schedule", "a", at=T + 24 * HOUR, idempotency_key="k").ids == ["a"]
+
+
+def test_a_repeat_of_a_refused_command_is_refused_again(desk):
+    desk.send("schedule", "a", delay_ms=10)
+    assert code(desk.ask("schedule", "a", idempotency_key="k")) == "already_exists"
+    assert desk.tick(T + 10).ids == ["a"]
+    assert code(desk.ask("schedule", "a", at=T + 11, idempotency_key="k")) == "already_exists"
+
+
+def test_an_ids_keys_are_capped_so_that_its_row_fits_a_record(desk):
+    def schedule(key):
+        return desk.ask("schedule", "😀" * 200, idempotency_key=key, on_conflict="replace", delay_ms=1, payload=payload)
+
+    payload = "x" * (256 * 1024 - 2)
+    assert all(schedule(f"{number:😀>200}")["ok"] for number in range(IDEMPOTENCY_KEYS_MAX))
+    assert code(schedule("one more")) == "rate_limited"
+    assert max(map(len, desk.changelog.values())) < 512 * 1024
+
+
+@pytest.mark.parametrize("kind", ["schedule", "reschedule"])
+def test_a_delay_past_the_year_9999_is_refused(desk, kind):
+    desk.send("schedule", "a", delay_ms=10)
+    assert "9999" in desk.ask(kind, "a", delay_ms=TIME_MAX_MS)["error"]["message"]
+    assert desk.tick(T + 10).ids == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("command", "is_rejected"),
+    [
+        ({"type": "schedule", "task_id": "taken", "reply_to": "me"}, True),
+        ({"type": "cancel", "task_id": "unknown"}, True),
+        ({"type": "cancel", "task_id": "unknown", "reply_to": "me"}, False),
+        ({"type": "cancel", "task_id": "taken", "reply_to": "me", "typo": 1}, True),
+        ({"type": "poll", "current_time": T + HOUR, "max_tasks": 1}, True),
+    ],
+)
+def test_every_refusal_is_visible(desk, command, is_rejected):
+    desk.send("schedule", "taken", delay_ms=10)
+    desk.append(command)
+    published = desk.run()
+    assert [reply["ok"] for reply in published.replies] == [False] * ("reply_to" in command)
+    assert [(each["offset"], each["task_id"]) for each in published.rejections] == [
+        (2, command.get("task_id"))
+    ] * is_rejected
+    assert published.events == []
+
+
+def test_a_batch_that_cannot_be_unpacked_is_rejected(desk):
+    desk.partition.inbox.append(Gap(8, "bad lz4"))
+    [rejection] = desk.run().rejections
+    assert (rejection["offset"], rejection["command"]) == (7, None)
+    assert "bad lz4" in rejection["error"]["message"]
+
+
+@pytest.mark.parametrize("kind", ["get", "schedule"])
+def test_large_payloads_are_spread_over_cycles(desk, kind):
+    for number in range(100):
+        desk.append({"type": "schedule", "task_id": f"t{number}", "delay_ms": 10, "payload": "x" * 250_000})
+    desk.run()
+    for number in range(100 * (kind == "get")):
+        desk.append({"type": "get", "task_id": f"t{number}", "reply_to": "me"})
+    desk.append({"type": "tick"}, T + 10 * (kind == "schedule"))
+    published = desk.run(cycles_max=1)
+    assert 0 < len(published.replies + published.executions) <= 32
+
+
+def test_the_look_ahead_spares_a_burst_its_reads(desk, monkeypatch):
+    for number in range(50):
+        desk.send("schedule", f"t{number}", execute_at=T + MINUTE)
+    while desk.partition.look_ahead(T + MINUTE - 1_000):
+        pass
+    monkeypatch.setattr(desk.table, "get", None)
+    assert len(desk.tick(T + MINUTE).executions) == 50

@@ -1,0 +1,52 @@
+"""What a release stored must open in every later one. Never change a file in tests/formats: add another."""
+
+import json
+
+import msgspec
+import pytest
+
+from dueline import ConfigError
+from dueline.core import MemoryTable, NewerFormat, read_checkpoint, replay
+from dueline.settings import Settings
+from dueline_agents.scheduler.folder import StateFolder
+from tests.support import ROOT
+from tests.support.desk import HOUR, Desk, T
+
+
+def stored(name):
+    entries = json.loads((ROOT / "tests/formats" / name).read_text())
+    return {bytes.fromhex(key): bytes.fromhex(value) for key, value in entries.items()}
+
+
+@pytest.mark.parametrize("source", ["changelog-1.json", "store-1.json"])
+def test_format_1_opens_whole(source):
+    table = MemoryTable()
+    table.write(replay(table, stored(source)) if source.startswith("changelog") else stored(source))
+    desk = Desk(table)
+    assert [desk.ask("get", task_id)["task"]["state"] for task_id in ("done", "canceled")] == ["emitted", "canceled"]
+    fields = {"tenant": "acme", "queue": "mail", "priority": -5, "execute_at": T + HOUR, "payload": {"booking": 7}}
+    repeat = desk.ask("schedule", "größe", **fields, start_within_ms=60_000, idempotency_key="k")
+    run = {"task_id": "größe", "dispatched_at": T + HOUR, "run_id": repeat["run_id"]}
+    assert desk.tick(T + HOUR).executions == [fields | run]
+    assert table.get(b"tdefault/done") is None
+
+
+def test_a_newer_changelog_is_refused():
+    newer, table = msgspec.msgpack.encode([99, "anything"]), MemoryTable()
+    with pytest.raises(NewerFormat, match="the changelog has format 99"):
+        replay(table, {b"tdefault/a": newer})
+    table.write(replay(table, {b"c": newer}))
+    with pytest.raises(NewerFormat, match="upgrade dueline"):
+        read_checkpoint(table)
+
+
+def test_a_state_folder_keeps_its_id_admits_one_agent_and_refuses_a_newer_format(tmp_path):
+    (tmp_path / "agent.json").write_text('{"format":1,"agent_id":"0123456789ab"}')
+    folder = StateFolder(tmp_path, Settings())
+    assert folder.agent_id == "0123456789ab"
+    with pytest.raises(ConfigError, match="another agent is using"):
+        StateFolder(tmp_path, Settings())
+    folder.close()
+    (tmp_path / "agent.json").write_text('{"format":99}')
+    with pytest.raises(NewerFormat, match="has format 99"):
+        StateFolder(tmp_path, Settings())

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+
+from dueline_agents.scheduler.ticker import Ticker
+from tests.support.desk import HOUR, Desk, T
+
+
+class Clocks:
+    """An agent's clock, and a broker's that is `skew_ms` ahead of it."""
+
+    def __init__(self):
+        self.desk, self.local_ms, self.skew_ms = Desk(), 1_000, T
+        self.is_losing_ticks = False
+        self.ticks = 0
+        self._ticker = Ticker(self, "commands", self.desk.partition)
+
+    def produce(self, _topic, value, _key, _partition):
+        self.ticks += 1
+        if not self.is_losing_ticks:
+            self.desk.append(json.loads(value), self.local_ms + self.skew_ms)
+
+    def until_an_execution(self):
+        while True:
+            wait_ms = self._ticker.step(self.local_ms)
+            has_news = self.desk.partition.has_work()
+            if executions := self.desk.run().executions:
+                return executions[0]
+            self.local_ms += 0 if has_news else wait_ms
+            self.is_losing_ticks = False
+
+
+@pytest.mark.parametrize(("step_ms", "late_ms_max"), [(0, 0), (-HOUR, 0), (HOUR, HOUR + 30_000)])
+def test_a_task_fires_by_the_brokers_clock_however_it_steps(step_ms, late_ms_max):
+    clocks = Clocks()
+    clocks.desk.send("schedule", "first", delay_ms=2_000)
+    clocks.desk.send("schedule", "second", delay_ms=4_000)
+    assert clocks.until_an_execution()["dispatched_at"] == T + 2_000
+    assert clocks.ticks == 2
+    clocks.skew_ms += step_ms
+    assert 0 <= clocks.until_an_execution()["dispatched_at"] - (T + 4_000) <= late_ms_max
+
+
+def test_a_lost_tick_is_sent_again():
+    clocks = Clocks()
+    clocks.is_losing_ticks = True
+    clocks.desk.send("schedule", "a")
+    assert clocks.until_an_execution()["dispatched_at"] == T + 2_000
