@@ -16,8 +16,6 @@ CONNECT_TIMEOUT_S: Final = 5.0
 
 _COMMON: Final = {
     "client.id": "dueline",
-    # librdkafka would write every failed connection to standard error. We report failures ourselves.
-    "log_level": 0,
     # At the default of 100 ms, one transaction in a hundred takes 120 ms.
     "retry.backoff.ms": 2,
     "reconnect.backoff.max.ms": 1_000,
@@ -26,6 +24,8 @@ _COMMON: Final = {
     "metadata.recovery.strategy": "none",
     "socket.nagle.disable": True,
 }
+# librdkafka would write every failed connection to standard error. We report failures ourselves.
+_QUIET: Final = {"log_level": 0, "log.queue": True}
 _PRODUCER: Final = {
     "linger.ms": 1,
     "compression.type": "lz4",
@@ -49,6 +49,9 @@ _DENIED: Final = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 }
+
+# If a delivery callback runs after a fatal error, confluent-kafka raises a SystemError that the error caused.
+PRODUCER_FAILURES: Final = (KafkaException, SystemError)
 
 C = TypeVar("C")
 
@@ -104,8 +107,9 @@ class Contact:
     def _make(self, kind: Callable[[dict[str, Any]], C], tuning: Mapping[str, Any], required: Mapping[str, Any]) -> C:
         """The user's settings beat our tuning, but not what the promises rest on."""
         own = {"bootstrap.servers": self._settings.brokers, "error_cb": self._on_error}
+        quiet = {} if {"debug", "log_level"} & self._settings.kafka.keys() else _QUIET
         try:
-            return kind({**_COMMON, **tuning, **self._settings.kafka, **own, **required})
+            return kind({**_COMMON, **quiet, **tuning, **self._settings.kafka, **own, **required})
         except KafkaException as failure:
             raise ConfigError(f"a Kafka client setting is wrong: {error_of(failure).str()}") from None
 
@@ -114,7 +118,11 @@ class Contact:
             self._last_error = error
 
 
-def error_of(failure: KafkaException) -> KafkaError:
+def error_of(failure: BaseException) -> KafkaError:
+    while not isinstance(failure, KafkaException):
+        if failure.__cause__ is None:
+            raise failure
+        failure = failure.__cause__
     error: KafkaError = failure.args[0]
     return error
 

@@ -14,7 +14,7 @@ from msgspec import DecodeError, json
 
 from dueline.client.call import Call, new_future
 from dueline.errors import NotStored
-from dueline.kafka import Contact, end_offset, error_of
+from dueline.kafka import PRODUCER_FAILURES, Contact, end_offset, error_of
 from dueline.settings import Settings
 from dueline_topics import Command, Poll, Reply, partition_of
 from dueline_topics.tracing import TRACEPARENT
@@ -159,7 +159,7 @@ class Session:
         try:
             while not self.is_over:
                 producer.poll(_POLL_S)
-        except KafkaException as failure:
+        except PRODUCER_FAILURES as failure:
             log.warning("The producer failed, and the next call connects again: %s", error_of(failure).str())
             self._closing.set()
         producer.purge()

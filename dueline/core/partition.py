@@ -60,8 +60,8 @@ class Partition:
         self.inbox: deque[Record | Gap] = deque()
         self.tick: tuple[int, int] | None = None
         """When the last tick with `token` was sent, and when it was appended."""
-        self.rewind_to: int | None = None
-        """When set, read the log again from this offset, then clear it."""
+        self.seek_to: int | None = None
+        """When set, go on reading the log from this offset, and clear it."""
         self.forwarded = 0
         """How many commands this object has sent on to their task's partition."""
         self._state = checkpoint
@@ -149,7 +149,7 @@ class Partition:
                 continue
             if isinstance(message := parse(record.value), Layout):
                 self._state.layout = message
-                self.rewind_to = self._state.next_offset
+                self.seek_to = self._state.next_offset
                 break
         self.inbox.clear()
 

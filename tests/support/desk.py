@@ -70,8 +70,8 @@ class Desk:
             self.changelog.update(outbox.rows)
             for queue in outbox.queues:
                 self.open_queues.setdefault(queue, True)
-            if (offset := self.partition.rewind_to) is not None:
-                self.partition.rewind_to = None
+            if (offset := self.partition.seek_to) is not None:
+                self.partition.seek_to = None
                 self.partition.inbox.extend(self.log[offset:])
             published.cycles += 1
             published.executions += [wire(execution) for execution, _ in outbox.executions]

@@ -28,7 +28,8 @@ def write_settings(tmp_path, monkeypatch):
         )
         login = "<id>external:*</id><username>me</username><password>${env.MIRROR_PASSWORD}</password>"
         (tmp_path / ".m2/settings.xml").write_text(
-            f'<settings xmlns="urn:maven"><mirrors>{listed}</mirrors><servers><server>{login}</server></servers></settings>'
+            f'<settings xmlns="urn:maven"><mirrors>{listed}</mirrors>'
+            f"<servers><server>{login}</server></servers></settings>"
         )
 
     return write

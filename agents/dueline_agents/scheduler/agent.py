@@ -91,7 +91,9 @@ class Agent:
             time.sleep(min(self._wait_ms, _BACKGROUND_WAIT_MS) / 1000)
             return
         for number, messages in self._seats.commands.read(room, self._wait_ms / 1000):
-            if not seats[number].receive(messages):
+            if seats[number].receive(messages):
+                self._seats.seek(seats[number])
+            else:
                 self._seats.recover(number)
 
     def _decide(self) -> Iterator[tuple[int, Outbox]]:
@@ -106,9 +108,7 @@ class Agent:
                 if seat.partition.has_work():
                     with self._guarding(number):
                         self._queues.want(seat.decide().queues)
-                if (offset := seat.partition.rewind_to) is not None:
-                    self._seats.commands.start(number, offset)
-                    seat.partition.rewind_to = None
+                self._seats.seek(seat)
             if outbox := seat.unsent:
                 yield number, outbox
                 changes += outbox.changes

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from msgspec import Struct, json
 
 from dueline.core import Outbox
-from dueline.kafka import Contact, denial, error_of
+from dueline.kafka import PRODUCER_FAILURES, Contact, denial, error_of
 from dueline_agents.scheduler.group import Group
 from dueline_topics import Names
 from dueline_topics.limits import ARRAY_BYTES_MAX
@@ -27,7 +27,7 @@ class TransactionFailed(Exception):
 
     def __init__(self, error: KafkaError) -> None:
         was_fenced = error.code() == KafkaError._FENCED
-        cause = "another agent fenced this one, as it does on taking a partition" if was_fenced else error.str()
+        cause = "it timed out, or another agent fenced this one on taking a partition" if was_fenced else error.str()
         super().__init__(cause)
 
 
@@ -67,7 +67,6 @@ class Publisher:
             if not error.retriable():
                 self._replace_producer()
                 time.sleep(_CONNECT_STEP_S)
-            self._producer.poll(0)
 
     def topic_size(self) -> int:
         """Asked through the producer, which refuses a new partition until it has seen it in the metadata."""
@@ -95,7 +94,7 @@ class Publisher:
                 self._producer.abort_transaction(TRANSACTION_TIMEOUT_S)
                 return None
             self._producer.commit_transaction(TRANSACTION_TIMEOUT_S)
-        except KafkaException as failure:
+        except PRODUCER_FAILURES as failure:
             self._replace_producer()
             raise TransactionFailed(error_of(failure)) from None
         return ends

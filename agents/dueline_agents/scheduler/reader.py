@@ -14,6 +14,7 @@ class Reader:
     def __init__(self, contact: Contact, topic: str, *, fetch_wait_ms: int) -> None:
         self._topic = topic
         self._reading: set[int] = set()
+        self._undisturbed: set[int] = set()
         self._consumer = contact.consumer(
             {"enable.partition.eof": True, "auto.offset.reset": "error", "fetch.wait.max.ms": fetch_wait_ms}
         )
@@ -24,7 +25,8 @@ class Reader:
         self._reading.add(number)
 
     def stop(self, number: int) -> None:
-        """Records that were fetched and not yet read are dropped."""
+        """Records that were fetched and not yet given out are dropped, also in the middle of a `read`."""
+        self._undisturbed.discard(number)
         if number in self._reading:
             self._reading.remove(number)
             self._consumer.incremental_unassign([TopicPartition(self._topic, number)])
@@ -33,8 +35,9 @@ class Reader:
         """Runs of messages, each from one partition. `consume` alone would wait out the whole timeout."""
         first = self._consumer.poll(timeout_s)
         messages = [] if first is None else [first, *self._consumer.consume(limit - 1, 0)]
+        self._undisturbed = set(self._reading)
         for number, run in groupby(messages, Message.partition):
-            if number in self._reading:
+            if number in self._undisturbed:
                 yield number, run
 
     def close(self) -> None:

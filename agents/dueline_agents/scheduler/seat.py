@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Final
 
 from confluent_kafka import KafkaError, Message
 
@@ -12,9 +11,6 @@ from dueline.kafka import denial, traceparent_of
 from dueline_agents.scheduler.recovery import wall_clock_ms
 from dueline_agents.scheduler.store import Mark, Store
 from dueline_agents.scheduler.ticker import Ticker
-
-# librdkafka skips a batch that it cannot unpack, and reports it with one of these.
-_UNPACKABLE: Final = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
 
 log = logging.getLogger("dueline.scheduler")
 
@@ -29,6 +25,7 @@ class Seat:
     unsent: Outbox | None = None
     """Decided and not yet committed. Until it is, the partition must not be touched."""
     next_report: int = 1
+    skipped_to: int = 0
 
     def receive(self, messages: Iterable[Message]) -> bool:
         """False if the log no longer has the partition's position, so that it must be recovered."""
@@ -45,8 +42,11 @@ class Seat:
                 append(Gap(offset))  # Unless transaction markers are counted, they show as lag.
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                 return False
-            elif error.code() in _UNPACKABLE:
-                append(Gap(offset + 1, error.str()))
+            elif error.code() == KafkaError._BAD_COMPRESSION:
+                # librdkafka would fetch this batch for ever. Its length is unknown, so step over one offset.
+                self.skipped_to = self.partition.seek_to = max(offset, self.skipped_to) + 1
+                append(Gap(self.skipped_to, error.str()))
+                break
             else:
                 log.warning("Cannot read commands: %s", denial(error, "the command topic") or error.str())
         return True

@@ -88,6 +88,12 @@ class Seats:
             self._start(restores)
         return has_more
 
+    def seek(self, seat: Seat) -> None:
+        """Move the reader, if the partition has asked for that."""
+        if (offset := seat.partition.seek_to) is not None:
+            self.commands.start(seat.partition.number, offset)
+            seat.partition.seek_to = None
+
     def recover(self, number: int) -> None:
         """Drop all that is in memory for the partition, and take it again."""
         if seat := self._vacate(number):

@@ -1,0 +1,151 @@
+import asyncio
+import contextlib
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from dueline import AsyncClient, Client, ConfigError, NoAnswer
+
+TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
+
+class Awaited:
+    """An AsyncClient that the same tests can call."""
+
+    def __init__(self, *arguments, **settings):
+        self._client, self._runner = AsyncClient(*arguments, **settings), asyncio.Runner()
+
+    def __getattr__(self, name):
+        return lambda *arguments, **keywords: self._runner.run(getattr(self._client, name)(*arguments, **keywords))
+
+    def executions(self, *arguments, **keywords):
+        executions = self._client.executions(*arguments, **keywords)
+        try:
+            while execution := self._runner.get_loop().run_until_complete(anext(executions, None)):
+                yield execution
+        finally:
+            self._runner.get_loop().run_until_complete(executions.aclose())
+
+
+@pytest.fixture(params=[Client, Awaited], ids=["Client", "AsyncClient"])
+def connect(request, stage):
+    def connect(**settings):
+        client = request.param(stage.settings.brokers, stage.settings.namespace, **settings)
+        stage.callback(client.close)
+        return client
+
+    return connect
+
+
+def test_a_tasks_life(stage, connect):
+    stage.init().start_agent()
+    client, when = connect(), datetime(2100, 1, 1, 0, 0, 0, 1, UTC)
+    scheduled = client.schedule("a", priority=1, execute_at=when, payload={"booking": 7})
+    assert (bool(scheduled), scheduled.state, scheduled.execute_at) == (True, "pending", 4_102_444_800_001)
+    assert client.schedule("a").code == "already_exists"
+    assert client.get("a", tenant="acme") is None
+    assert client.cancel("a", tenant="acme").code == "not_found"
+    task = client.get("a")
+    assert (task.payload, task.priority, task.run_id) == ({"booking": 7}, 1, scheduled.run_id)
+    with pytest.raises(TimeoutError, match="still pending"):
+        client.wait("a", timeout=0.1)
+    assert client.reschedule("a", delay=timedelta(milliseconds=200))
+    assert client.wait("a", timeout=30).state == "emitted"
+    assert client.cancel("a").code == "already_finished"
+    assert client.wait("unknown") is None
+
+
+def test_submit_answers_each_command_in_order(stage, connect):
+    stage.init().start_agent()
+    commands = [
+        {"type": "schedule", "task_id": f"t{n % 7_000}", "delay_ms": 10**9, "command_id": f"c{n}"} for n in range(8_000)
+    ]
+    replies = connect().submit(iter(commands))
+    assert [(reply.command_id, reply.ok) for reply in replies] == [(f"c{n}", n < 7_000) for n in range(8_000)]
+
+
+def test_with_no_agent_commands_are_stored_and_take_effect_later(stage, connect):
+    stage.init()
+    client = connect(timeout=2)
+    assert client.schedule("unasked", wait=False).state is None
+    with pytest.raises(NoAnswer, match="is `dueline scheduler` running"):
+        client.schedule("asked")
+    ids = [f"t{number}" for number in range(7_000)]
+    with pytest.raises(NoAnswer, match="7,000 of 7,000") as raised:
+        client.submit({"type": "schedule", "task_id": task_id} for task_id in ids)
+    assert raised.value.replies == [None] * 7_000
+    stage.start_agent()
+    stage.assert_each_fired_once(["unasked", "asked", *ids])
+
+
+def test_with_no_topics_a_client_says_so_and_works_once_they_exist(stage, connect):
+    client = connect()
+    with pytest.raises(ConfigError, match="run `dueline init`"):
+        client.get("a")
+    stage.init().start_agent()
+    assert client.get("a") is None
+
+
+def test_executions_commits_what_the_loop_has_passed(stage, connect):
+    stage.init(partitions=1).start_agent()
+    client = connect()
+    for task_id in "abc":
+        client.schedule(task_id, payload=[task_id], queue="mail", traceparent=TRACEPARENT)
+    with contextlib.closing(client.executions("mailer", queue="mail")) as executions:
+        first, _ = next(executions), next(executions)
+    assert (first.task_id, first.payload, first.traceparent) == ("a", ["a"], TRACEPARENT)
+    assert [each.task_id for each in client.executions("mailer", queue="mail", idle_timeout=3)] == ["b", "c"]
+
+
+def test_one_client_serves_many_threads(stage):
+    stage.init().start_agent()
+    with ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(lambda n: stage.client.schedule(f"t{n // 2}", delay=3_600), range(400)))
+    assert sorted(reply.task_id for reply in replies if reply) == sorted(f"t{n}" for n in range(200))
+
+
+def test_canceling_one_async_call_disturbs_no_other(stage):
+    stage.init().start_agent()
+
+    async def race():
+        async with AsyncClient(stage.settings.brokers, stage.settings.namespace) as client:
+            calls = [asyncio.create_task(client.schedule(f"t{n}")) for n in range(200)]
+            await asyncio.sleep(0)
+            calls[0].cancel()
+            return await asyncio.gather(*calls[1:])
+
+    assert all(asyncio.run(race()))
+
+
+FORKING = """
+import os, sys
+from dueline import Client
+
+client = Client(*sys.argv[1:])
+assert client.schedule("parent")
+if os.fork() == 0:
+    assert client.schedule("child")
+    sys.exit(0)
+assert os.wait()[1] == 0
+assert client.schedule("parent again")
+"""
+
+
+def test_a_client_survives_a_fork_and_lets_both_processes_exit(stage):
+    stage.init().start_agent()
+    program = [sys.executable, "-c", FORKING, stage.settings.brokers, stage.settings.namespace]
+    ended = subprocess.run(program, capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    stage.assert_each_fired_once(["parent", "child", "parent again"])
+
+
+def test_a_client_for_the_manual_clock_takes_small_times(stage):
+    stage.init(partitions=1).start_agent("a", "--clock", "manual")
+    with Client(stage.settings.brokers, stage.settings.namespace, clock="manual") as client:
+        assert client.schedule("early", execute_at=100)
+        assert client.schedule("late", execute_at=101)
+        assert all(client.submit([{"type": "poll", "current_time": 100, "max_tasks": 5}]))
+    assert [each["task_id"] for each in stage.values(stage.names.executions())] == ["early"]

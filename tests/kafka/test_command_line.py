@@ -1,0 +1,55 @@
+import json
+
+from tests.support.processes import DUELINE, eventually
+
+
+def test_a_tasks_life(stage):
+    stage.init().start_agent()
+    payload = '{"amount":\n0.1234567890123456789}'
+    scheduled = stage.cli(
+        "schedule", "größe", "--at", "2100-01-01T01:00:00+01:00", "--payload", payload, "--priority", -2
+    )
+    assert (scheduled.returncode, scheduled.stdout) == (0, "größe: pending, due at 2100-01-01T00:00:00.000Z\n")
+    again = stage.cli("schedule", "größe")
+    assert (again.returncode, again.stdout, "already_exists" in again.stderr) == (1, "", True)
+    assert '  payload      {"amount":0.1234567890123456789}\n' in stage.cli("get", "größe").stdout
+    assert stage.cli("reschedule", "größe", "--in", "100ms").returncode == 0
+    tailed = stage.cli("tail", "--from-beginning", "--count", 1, "--json").stdout
+    assert '"payload":{"amount":0.1234567890123456789}' in tailed
+    assert json.loads(tailed)["priority"] == -2
+    assert json.loads(stage.cli("get", "größe", "--json").stdout)["state"] == "emitted"
+    assert json.loads(stage.cli("cancel", "größe", "--json").stdout)["error"]["code"] == "already_finished"
+    assert stage.cli("get", "unknown").returncode == 1
+
+
+def test_ids_come_from_standard_input_however_they_were_saved(stage):
+    stage.init().start_agent()
+    assert stage.cli("schedule", "-", "--in", "1h", stdin="a\n007\nb c\n").returncode == 0
+    canceled = stage.cli("cancel", "-", stdin="\ufeffa\r\n\r\n007\r\nunknown\r\nb c")
+    assert (canceled.returncode, canceled.stdout) == (1, "a: canceled\n007: canceled\nb c: canceled\n")
+    assert "unknown: refused (not_found)" in canceled.stderr
+
+
+def test_tail_follows_rejections_keeps_their_text_harmless_and_stops_cleanly(stage):
+    stage.init()
+    tail = stage.serve([*DUELINE, "tail", "rejected", *stage.flags]).await_log("no scheduler agent is running")
+    stage.start_agent()
+    stage.producer.produce(stage.names.commands, b"\x1b[2Jhello")
+    tail.await_log("\\x1b[2Jhello").stop()
+    assert "\x1b" not in tail.log
+
+
+def test_status_and_commands_say_when_no_agent_is_running(stage):
+    stage.init()
+    unanswered = stage.cli("schedule", "a", "--timeout", "2s")
+    assert (unanswered.returncode, "no scheduler agent answered" in unanswered.stderr) == (1, True)
+    status = stage.cli("status", "--json")
+    assert (status.returncode, "no scheduler agent is running" in status.stderr) == (1, True)
+    assert sum(each["lag"] for each in json.loads(status.stdout)["partitions"]) == 1
+
+    agent = stage.start_agent()
+    eventually(lambda: not any(each["lag"] for each in json.loads(stage.cli("status", "--json").stdout)["partitions"]))
+    [listed] = json.loads(stage.cli("status", "--json").stdout)["agents"]
+    assert (listed["name"] in agent.log, listed["partitions"]) == (True, [0, 1, 2, 3])
+    table = stage.cli("status")
+    assert (table.returncode, "0, 1, 2, 3" in table.stdout, stage.names.changelog in table.stdout) == (0, True, True)

@@ -1,0 +1,132 @@
+"""The whole flow over TLS and SASL, with nothing but the topics and ACLs that `init --print` lists."""
+
+import json
+import shlex
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import trustme
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    NewTopic,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from dueline import Client, ConfigError
+from dueline.settings import load_settings
+from dueline_agents.cluster import Cluster
+from dueline_agents.local import LocalBroker, free_port
+from tests.support.processes import DUELINE, Server, run_dueline
+
+ROLES = ["scheduler", "client", "consumer", "operator", "admin"]
+PASSWORD = "open-sesame"
+LOGIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
+
+
+@pytest.fixture
+def secured(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path("ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("broker.pem")
+    port, inside, controller = free_port(), free_port(), free_port()
+    users = " ".join(f'user_dueline-{role}="{PASSWORD}"' for role in ROLES)
+    properties = {
+        "listeners": f"SASL_SSL://127.0.0.1:{port},PLAINTEXT://127.0.0.1:{inside},CONTROLLER://127.0.0.1:{controller}",
+        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+        "listener.security.protocol.map": "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": str(tmp_path / "broker.pem"),
+        "sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{LOGIN_MODULE} required {users};",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:dueline-admin",
+    }
+    for role in ROLES:
+        Path(f"{role}.toml").write_text(
+            f'brokers = "127.0.0.1:{port}"\n[kafka]\nsecurity.protocol = "SASL_SSL"\nssl.ca.location = "ca.pem"\n'
+            f'sasl.mechanism = "PLAIN"\nsasl.username = "dueline-{role}"\nsasl.password = "{PASSWORD}"\n'
+        )
+    with LocalBroker(tmp_path / "kafka", port, properties):
+        yield Cluster(load_settings("admin.toml")).admin
+
+
+def carry_out(admin, script):
+    """Does what Kafka's own tools would do with these lines."""
+    for program, *words in filter(None, (shlex.split(line, comments=True) for line in script.splitlines())):
+        flags = defaultdict(list)
+        for flag, value in pairwise(words):
+            flags[flag].append(value)
+        if program == "kafka-topics.sh":
+            config = dict(each.split("=") for each in flags["--config"])
+            topic = NewTopic(
+                *flags["--topic"], int(*flags["--partitions"]), int(*flags["--replication-factor"]), config=config
+            )
+            futures = admin.create_topics([topic])
+        else:
+            [kind] = {"--topic", "--group", "--transactional-id"} & flags.keys()
+            resource = (ResourceType[kind[2:].upper().replace("-", "_")], *flags[kind])
+            pattern = ResourcePatternType[flags["--resource-pattern-type"][0].upper()]
+            futures = admin.create_acls(
+                [binding(resource, pattern, *flags["--allow-principal"], each) for each in flags["--operation"]]
+            )
+        for future in futures.values():
+            future.result()
+
+
+def binding(resource, pattern, principal, operation, permission=AclPermissionType.ALLOW):
+    return AclBinding(
+        *resource, pattern, principal, "*", AclOperation[operation.upper().replace("CONFIGS", "_CONFIGS")], permission
+    )
+
+
+def test_the_whole_flow_with_least_privilege(secured, tmp_path, request):
+    def cli(role, *arguments, **options):
+        return run_dueline(*arguments, "--config", f"{role}.toml", **options)
+
+    def start_agent(name):
+        agent = Server(
+            [*DUELINE, "scheduler", "--config", "scheduler.toml", "--state-dir", name], tmp_path / f"{name}.log"
+        )
+        request.addfinalizer(agent.kill)
+        return agent.await_log("Running")
+
+    carry_out(secured, cli("admin", "init", "--print", "--partitions", 2, "--replication-factor", 1).stdout)
+    barred = binding(
+        (ResourceType.TOPIC, "dueline.executions.barred"),
+        ResourcePatternType.LITERAL,
+        "User:dueline-scheduler",
+        "Write",
+        AclPermissionType.DENY,
+    )
+    secured.create_acls([barred])[barred].result()
+    assert cli("operator", "init", "--check").returncode == 0
+
+    first = start_agent("first")
+    with Client(config="client.toml", timeout=60) as client, Client(config="consumer.toml") as consumer:
+        assert client.schedule("waits", queue="barred")
+        assert client.schedule("moves", queue="mail", delay=3_600)
+        assert client.schedule("moves").code == "already_exists"
+        first.kill()
+        second = start_agent("second")
+        assert client.reschedule("moves", delay=0)
+        assert next(consumer.executions("mailer", queue="mail")).task_id == "moves"
+        second.await_log("do not let this agent write to dueline.executions.barred")
+        assert client.get("waits").waiting_for == "topic"
+        with pytest.raises(ConfigError, match=r"denies access to dueline\.commands"):
+            consumer.cancel("waits")
+    assert cli("operator", "status").returncode == 0
+    assert (
+        json.loads(cli("operator", "tail", "rejected", "--from-beginning", "-n", 1, "--json").stdout)["task_id"]
+        == "moves"
+    )
+    assert "denies access" in cli("client", "scheduler", "--state-dir", "third").stderr
+
+    wrong = cli("client", "get", "a", env={"DUELINE_KAFKA_SASL_PASSWORD": "not-" + PASSWORD})
+    assert (wrong.returncode, "could not sign in" in wrong.stderr) == (1, True)
+    second.stop()
+    assert PASSWORD not in wrong.stderr + first.log + second.log

@@ -1,0 +1,70 @@
+"""`python -m tests.support.faulty_agent POINT SIGNAL [--anonymous] scheduler ...`
+
+A real agent that sends itself a signal, once, at a chosen point of a transaction that emits executions. With
+--anonymous it leaves its name out of the group's offsets, so that only the group can fence it.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+
+from confluent_kafka import KafkaException
+
+from dueline_agents.cli import main
+from dueline_agents.scheduler import publisher
+from dueline_agents.scheduler.group import Group
+
+_, point, signal_name, *arguments = sys.argv
+emitting_transactions = 0
+
+
+def reach(here):
+    global point
+    if here == point and emitting_transactions >= 2:
+        point = None
+        print("Fault", file=sys.stderr, flush=True)
+        os.kill(os.getpid(), signal.Signals[signal_name])
+
+
+class FaultyProducer:
+    def __init__(self, producer):
+        self._producer = producer
+        self._emits = False
+
+    def __getattr__(self, name):
+        return getattr(self._producer, name)
+
+    def begin_transaction(self):
+        self._emits = False
+        self._producer.begin_transaction()
+
+    def produce(self, topic, *arguments, **keywords):
+        global emitting_transactions
+        if topic.endswith(".executions") and not self._emits:
+            self._emits = True
+            emitting_transactions += 1
+            reach("before_sending")
+        self._producer.produce(topic, *arguments, **keywords)
+
+    def send_offsets_to_transaction(self, *arguments):
+        reach("before_the_fence")
+        self._producer.send_offsets_to_transaction(*arguments)
+        reach("before_the_commit")
+
+    def commit_transaction(self, timeout):
+        if point == "inside_the_commit":
+            with contextlib.suppress(KafkaException):  # The request is on its way, and its outcome unknown.
+                self._producer.commit_transaction(0.001)
+                return reach("inside_the_commit")
+            reach("inside_the_commit")
+        self._producer.commit_transaction(timeout)
+        return reach("after_the_commit")
+
+
+real_producer, real_offsets = publisher.transactional_producer, Group.offsets
+publisher.transactional_producer = lambda *arguments: FaultyProducer(real_producer(*arguments))
+if arguments[0] == "--anonymous":
+    Group.offsets = lambda self, offsets, claimed=False: real_offsets(self, offsets, claimed=False)
+    del arguments[0]
+main(arguments)
