@@ -38,7 +38,8 @@ channels:
     parameters:
       namespace:
         default: dueline
-      queue: {}
+      queue:
+        description: The queue's name.
     messages:
       execution:
         $ref: '#/components/messages/execution'
@@ -402,7 +403,8 @@ components:
       additionalProperties: false
     Execution:
       title: Execution
-      description: One firing of a task.
+      description: One firing of a task. On the wire `traceparent` is a header; the
+        Python client copies it here.
       type: object
       properties:
         task_id:
@@ -419,6 +421,11 @@ components:
           type: integer
         run_id:
           type: string
+        traceparent:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
         payload: {}
       required:
       - task_id

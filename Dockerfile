@@ -1,0 +1,13 @@
+FROM python:3.12-slim AS build
+COPY . /src
+RUN python -m venv /opt/dueline \
+ && /opt/dueline/bin/pip install --no-cache-dir --constraint /src/constraints.txt '/src[scheduler]'
+
+FROM python:3.12-slim
+COPY --from=build /opt/dueline /opt/dueline
+RUN useradd --system --uid 10001 dueline && install --directory --owner dueline /var/lib/dueline
+USER dueline
+WORKDIR /var/lib/dueline
+ENV PATH=/opt/dueline/bin:$PATH DUELINE_STATE_DIR=/var/lib/dueline
+ENTRYPOINT ["dueline"]
+CMD ["scheduler"]

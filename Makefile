@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: install demo test test-quick lint format bench asyncapi
+
+install: $(VENV)/local.stamp  ## Install the dueline command into .venv
+
+demo: install  ## Watch it work on a real broker
+	$(BIN)/dueline demo
+
+test: lint  ## Every check, on real Kafka
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-quick: $(VENV)/dev.stamp  ## The tests that need no broker
+	$(BIN)/pytest --numprocesses 2 tests/unit
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/dev.stamp
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/dev.stamp  ## The figures in docs/performance.md
+	$(BIN)/python -m benchmarks $(ARGS)
+
+asyncapi: $(VENV)/dev.stamp  ## Write topics/asyncapi.yaml from the message types
+	$(BIN)/python -m dueline_topics.asyncapi > topics/asyncapi.yaml
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dueline needs Python 3.11 or later; set PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,74 @@
+# One broker and two scheduler agents. From the host, Kafka is at localhost:9092.
+name: dueline
+
+x-dueline: &dueline
+  build: .
+  environment:
+    DUELINE_BROKERS: kafka:19092
+
+x-scheduler: &scheduler
+  <<: *dueline
+  command: [scheduler]
+  restart: unless-stopped
+  stop_grace_period: 30s
+  depends_on:
+    init:
+      condition: service_completed_successfully
+  healthcheck:
+    # Healthy while this container's own agent is a member of the group.
+    test: [CMD-SHELL, 'dueline status | grep -q "scheduler.$$(grep -Eo "[0-9a-f]{12}" agent.json)"']
+    interval: 15s
+    timeout: 15s
+    retries: 3
+    start_period: 15s
+
+services:
+  kafka:
+    image: apache/kafka:4.3.2
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:9092:9092
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENERS: HOST://:9092,INTERNAL://:19092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://localhost:9092,INTERNAL://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+    volumes:
+      - kafka:/var/lib/kafka/data
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "localhost:9092"]
+      interval: 10s
+      timeout: 15s
+      retries: 12
+
+  init:
+    <<: *dueline
+    command: [init, --partitions, "4"]
+    depends_on:
+      kafka:
+        condition: service_healthy
+
+  scheduler-1:
+    <<: *scheduler
+    volumes:
+      - scheduler-1:/var/lib/dueline
+
+  scheduler-2:
+    <<: *scheduler
+    volumes:
+      - scheduler-2:/var/lib/dueline
+
+volumes:
+  kafka:
+  scheduler-1:
+  scheduler-2:
