@@ -42,6 +42,8 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      # On a lone broker, a controlled shutdown can leave a transaction hanging: see docs/operations.md.
+      KAFKA_CONTROLLED_SHUTDOWN_ENABLE: "false"
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
     volumes:
       - kafka:/var/lib/kafka/data

@@ -20,8 +20,8 @@ _COMMON: Final = {
     "retry.backoff.ms": 2,
     "reconnect.backoff.max.ms": 1_000,
     "topic.metadata.refresh.interval.ms": 5_000,
-    # With re-bootstrapping, send_offsets_to_transaction can hang past its timeout after a broker restart.
-    "metadata.recovery.strategy": "none",
+    # The last broker to stop says that there are none. A client that believes it must bootstrap again.
+    "metadata.recovery.rebootstrap.trigger.ms": 7_000,
     "socket.nagle.disable": True,
 }
 # librdkafka would write every failed connection to standard error. We report failures ourselves.

@@ -18,7 +18,7 @@ def _no_ambient_settings(monkeypatch, tmp_path):
         if name.startswith("DUELINE_") and name not in ("DUELINE_CACHE_DIR", "DUELINE_MAVEN_URL"):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
 
 
 @pytest.hookimpl(wrapper=True)

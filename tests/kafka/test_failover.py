@@ -126,3 +126,14 @@ def test_agents_and_clients_ride_out_a_broker_restart(tmp_path, grace_s):
         stage.await_owners(3)
         assert impatient.get(ids[0]).state == "emitted"
         assert all(agent.is_alive and agent.log.count("\n") < 20 for agent in stage.agents)
+
+
+def test_agents_find_the_broker_again_after_it_said_that_there_are_none(tmp_path):
+    """It says so during a controlled shutdown. The manual clock keeps transactions out of that moment."""
+    broker = LocalBroker(tmp_path / "kafka", properties={"controlled.shutdown.enable": "true"})
+    with broker, Stage(broker.address, tmp_path) as stage:
+        stage.init().start_agent("a", "--clock", "manual")
+        stage.settle()
+        broker.stop()
+        broker.start()
+        assert all(stage.client.submit({"type": "schedule", "task_id": f"t{number}"} for number in range(20)))

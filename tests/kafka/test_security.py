@@ -16,6 +16,7 @@ from confluent_kafka.admin import (
     ResourcePatternType,
     ResourceType,
 )
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
 from dueline import Client, ConfigError
 from dueline.settings import load_settings
@@ -32,7 +33,10 @@ LOGIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 def secured(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path("ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("broker.pem")
+    issued = authority.issue_cert("127.0.0.1")
+    key = load_pem_private_key(issued.private_key_pem.bytes(), None)
+    pkcs8 = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    Path("broker.pem").write_bytes(pkcs8 + issued.cert_chain_pems[0].bytes())
     port, inside, controller = free_port(), free_port(), free_port()
     users = " ".join(f'user_dueline-{role}="{PASSWORD}"' for role in ROLES)
     properties = {

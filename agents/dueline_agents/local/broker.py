@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import socket
 import time
 import uuid
@@ -34,6 +35,9 @@ _PROPERTIES: Final = {
     "transaction.state.log.num.partitions": "1",
     "group.initial.rebalance.delay.ms": "0",
     "auto.create.topics.enable": "false",
+    # It would leave every partition without a leader, and Kafka 4.3 then drops the markers of a committing
+    # transaction, which holds back readers for good.
+    "controlled.shutdown.enable": "false",
 }
 
 
@@ -125,7 +129,7 @@ class LocalBroker:
 
     def _failure(self, what: str) -> DuelineError:
         lines = self.log.read_text(errors="replace").splitlines()
-        causes = [line for line in lines if "Exception" in line or "Error" in line] or lines
+        causes = [line for line in lines if re.match(r"(Caused by: |Exception in|[\w.]+Exception)", line)] or lines
         return DuelineError(f"Kafka {what}: {''.join(causes[-1:]).strip()}\nIts log is {self.log}")
 
 

@@ -37,6 +37,9 @@ def transactional_producer(contact: Contact, agent: str) -> Producer:
         {
             "transactional.id": agent,
             "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
+            # With re-bootstrapping, send_offsets_to_transaction can hang past its timeout after a broker restart.
+            # Without it a producer can lose its way for good, so one that gets no answer is replaced.
+            "metadata.recovery.strategy": "none",
             # Long enough to produce a partition's records, so that they travel as one batch.
             "linger.ms": 5,
             "queue.buffering.max.messages": 1_000_000,
@@ -52,8 +55,7 @@ class Publisher:
         self._contact = contact
         self._names = names
         self._agent = agent
-        self._producer = transactional_producer(contact, agent)
-        self.is_connected = False
+        self._make_producer()
 
     def connect(self) -> None:
         """Try for a moment to end this agent's earlier transaction, if any. Call it until `is_connected`."""
@@ -64,8 +66,8 @@ class Publisher:
             error = error_of(failure)
             if denied := denial(error, f"the transactional id {self._agent}"):
                 raise denied from None
-            if not error.retriable():
-                self._replace_producer()
+            if not error.retriable() or time.monotonic() - self._made_at_s > TRANSACTION_TIMEOUT_S:
+                self.reset()
                 time.sleep(_CONNECT_STEP_S)
 
     def topic_size(self) -> int:
@@ -95,9 +97,14 @@ class Publisher:
                 return None
             self._producer.commit_transaction(TRANSACTION_TIMEOUT_S)
         except PRODUCER_FAILURES as failure:
-            self._replace_producer()
+            self.reset()
             raise TransactionFailed(error_of(failure)) from None
         return ends
+
+    def reset(self) -> None:
+        """A new producer's start aborts or completes the old one's transaction, whatever state that was in."""
+        self.close()
+        self._make_producer()
 
     def close(self) -> None:
         self._producer.purge()
@@ -116,10 +123,9 @@ class Publisher:
             raise
         return True
 
-    def _replace_producer(self) -> None:
-        """A new producer's start aborts or completes the old one's transaction, whatever state that was in."""
-        self.close()
+    def _make_producer(self) -> None:
         self.is_connected = False
+        self._made_at_s = time.monotonic()
         self._producer = transactional_producer(self._contact, self._agent)
 
     def _produce(self, number: int, outbox: Outbox, ends: dict[int, int]) -> None:

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from confluent_kafka import KafkaError, Message
@@ -20,6 +20,8 @@ from dueline_agents.scheduler.takeover import Survey
 
 _ROWS_PER_STEP: Final = 2_000
 _RETRY_S: Final = 1.0
+# Longer than a broker takes to abort a transaction that has timed out.
+_PATIENCE_S: Final = 30.0
 
 log = logging.getLogger("dueline.scheduler")
 
@@ -32,6 +34,7 @@ class Restore:
     mark: Mark
     rows: int = 0
     is_done: bool = False
+    moved_at_s: float = field(default_factory=time.monotonic)
 
 
 def wall_clock_ms() -> int:
@@ -92,6 +95,15 @@ class Recovery:
                 self._apply(self._restores[number], messages)
             except StoreError as error:
                 self._on_store_error(number, error)
+        for restore in self._restores.values():
+            if not restore.is_done and time.monotonic() - restore.moved_at_s > _PATIENCE_S:
+                log.warning(
+                    "Partition %d cannot read its changelog past offset %d. If Kafka is up, a transaction hangs "
+                    "there: see `kafka-transactions.sh find-hanging`",
+                    restore.number,
+                    restore.mark.next_offset,
+                )
+                restore.moved_at_s = time.monotonic()
         return progressed
 
     def restored(self) -> list[Restore]:
@@ -151,6 +163,7 @@ class Recovery:
                 self._retry_at_s = time.monotonic() + _RETRY_S
                 return
         restore.rows += len(rows)
+        restore.moved_at_s = time.monotonic()
         restore.mark = Mark(restore.mark.topic_id, offset, restore.mark.complete_at_ms)
         restore.store.write(replay(restore.store, rows), restore.mark)
         if at_end:

@@ -82,6 +82,8 @@ class Seats:
                 self.topic_size, self._may_have_grown = self._publisher.topic_size(), False
             except DuelineError as error:
                 log.warning("Waiting for Kafka: %s", error)
+                self._publisher.reset()
+                self.recover_all()
                 return False
         has_more = self.recovery.step()
         if restores := self.recovery.restored():
