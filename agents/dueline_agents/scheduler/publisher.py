@@ -125,8 +125,8 @@ class Publisher:
 
     def _make_producer(self) -> None:
         self.is_connected = False
-        self._made_at_s = time.monotonic()
-        self._producer = transactional_producer(self._contact, self._agent)
+        self._made_at_s: float = time.monotonic()
+        self._producer: Producer = transactional_producer(self._contact, self._agent)
 
     def _produce(self, number: int, outbox: Outbox, ends: dict[int, int]) -> None:
         names, produce = self._names, self._producer.produce
