@@ -1,5 +1,7 @@
 """Makes Kafka clients, and puts their failures into words. Each setting here avoids a measured trap."""
 
+import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, Final, TypeVar
 
@@ -20,8 +22,6 @@ _COMMON: Final = {
     "retry.backoff.ms": 2,
     "reconnect.backoff.max.ms": 1_000,
     "topic.metadata.refresh.interval.ms": 5_000,
-    # The last broker to stop says that there are none. A client that believes it must bootstrap again.
-    "metadata.recovery.rebootstrap.trigger.ms": 7_000,
     "socket.nagle.disable": True,
 }
 # librdkafka would write every failed connection to standard error. We report failures ourselves.
@@ -42,6 +42,14 @@ _CONSUMER: Final = {
     "queued.min.messages": 20_000,
     "queued.max.messages.kbytes": 8_192,
     "fetch.max.bytes": 4 * RECORD_BYTES_MAX,
+}
+GROUP_MEMBER: Final = {
+    "group.protocol": "classic",
+    "partition.assignment.strategy": "cooperative-sticky",
+    # The lowest that a default broker allows.
+    "session.timeout.ms": 6_000,
+    # A heartbeat is also how a member hears that another has left.
+    "heartbeat.interval.ms": 300,
 }
 _DENIED: Final = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -116,6 +124,33 @@ class Contact:
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error
+
+
+class Expulsion:
+    """Notices that a consumer has been put out of its group, as it is by any long outage.
+
+    Its owner should then make new clients. The last broker to stop reports that there are none, and a client
+    that has believed it may never connect again.
+    """
+
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        self._was_member = False
+        self._check_at_s = 0.0
+
+    def has_happened(self) -> bool:
+        if (now_s := time.monotonic()) < self._check_at_s:
+            return False
+        self._check_at_s = now_s + 0.5
+        was_member, self._was_member = self._was_member, bool(self._consumer.memberid())
+        return was_member and not self._was_member
+
+
+def close_consumer(consumer: Consumer) -> None:
+    """Closing one that has lost its brokers can take for ever, so this waits only as long as a sound one needs."""
+    closing = threading.Thread(target=consumer.close, name="dueline-close", daemon=True)
+    closing.start()
+    closing.join(CONNECT_TIMEOUT_S)
 
 
 def error_of(failure: BaseException) -> KafkaError:

@@ -111,6 +111,13 @@ class Cluster:
             for problem in self.problems_of(spec, topics[spec.name], commands.partitions)
         ]
 
+    def refuse_unfit_topics(self) -> None:
+        """Raises `ConfigError` unless an agent with this login can run."""
+        topics = self.survey()
+        refuse_problems(self.problems(topics))
+        if barred := [topic.name for topic in topics.values() if topic and not topic.is_writable]:
+            raise ConfigError(f"Kafka's ACLs bar writing to {', '.join(barred)}; see `dueline init --print`")
+
     def problems_of(self, spec: TopicSpec, topic: TopicState | None, partitions: int) -> list[str]:
         init = f"run `dueline init --partitions {partitions}`"
         if topic is None:

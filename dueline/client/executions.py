@@ -4,15 +4,22 @@ import logging
 import time
 from typing import Final
 
-from confluent_kafka import KafkaException, Message
+from confluent_kafka import Consumer, KafkaException, Message
 from msgspec import DecodeError, json
 
 from dueline.durations import Duration, as_timedelta
-from dueline.kafka import Contact, denial, traceparent_of
+from dueline.kafka import GROUP_MEMBER, Contact, Expulsion, close_consumer, denial, traceparent_of
 from dueline.settings import Settings
 from dueline_topics import Execution
 from dueline_topics.parsing import parse_name
 
+_MEMBERSHIP: Final = {
+    **GROUP_MEMBER,
+    "auto.offset.reset": "earliest",
+    "enable.auto.commit": True,
+    "enable.auto.offset.store": False,
+    "auto.commit.interval.ms": 1_000,
+}
 _decode: Final = json.Decoder(Execution).decode
 
 log = logging.getLogger("dueline.client")
@@ -25,26 +32,14 @@ class ExecutionReader:
         self._idle_s = float("inf") if idle_timeout is None else as_timedelta(idle_timeout).total_seconds()
         self._topic = settings.names.executions(parse_name(queue))
         self._group = settings.names.consumer_group(group)
-        contact = Contact(settings)
-        self._consumer = contact.consumer(
-            {
-                "group.id": self._group,
-                "auto.offset.reset": "earliest",
-                "enable.auto.commit": True,
-                "enable.auto.offset.store": False,
-                "auto.commit.interval.ms": 1_000,
-                "partition.assignment.strategy": "cooperative-sticky",
-                "session.timeout.ms": 6_000,
-                "heartbeat.interval.ms": 1_000,
-            }
-        )
+        self._contact = Contact(settings)
+        self._join()
         try:
             # A queue's own topic appears with its first task, and the subscription waits for it.
-            contact.partition_count(self._consumer, settings.names.executions())
+            self._contact.partition_count(self._consumer, settings.names.executions())
         except BaseException:
-            self._consumer.close()
+            self.close()
             raise
-        self._consumer.subscribe([self._topic])
         self._last: Message | None = None
         self._active_s = time.monotonic()
 
@@ -55,6 +50,10 @@ class ExecutionReader:
     def next(self, timeout_s: float) -> Execution | None:
         self._pass_last()
         message = self._consumer.poll(timeout_s)
+        if self._expulsion.has_happened():
+            self.close()
+            self._join()
+            return None
         if message is None:
             return None
         if (error := message.error()) is not None:
@@ -73,7 +72,12 @@ class ExecutionReader:
         return execution
 
     def close(self) -> None:
-        self._consumer.close()
+        close_consumer(self._consumer)
+
+    def _join(self) -> None:
+        self._consumer: Consumer = self._contact.consumer({**_MEMBERSHIP, "group.id": self._group})
+        self._expulsion: Expulsion = Expulsion(self._consumer)
+        self._consumer.subscribe([self._topic])
 
     def _pass_last(self) -> None:
         if self._last is None:

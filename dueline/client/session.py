@@ -7,19 +7,21 @@ import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Final
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from msgspec import DecodeError, json
 
 from dueline.client.call import Call, new_future
-from dueline.errors import NotStored
-from dueline.kafka import PRODUCER_FAILURES, Contact, end_offset, error_of
+from dueline.errors import NoAnswer, NotStored, OutcomeUnknown
+from dueline.kafka import PRODUCER_FAILURES, Contact, close_consumer, end_offset, error_of
 from dueline.settings import Settings
 from dueline_topics import Command, Poll, Reply, partition_of
 from dueline_topics.tracing import TRACEPARENT
 
 _POLL_S: Final = 0.05
+_LINGER_S: Final = 5.0
 _decode_replies: Final = json.Decoder(list[Reply]).decode
 
 log = logging.getLogger("dueline.client")
@@ -37,12 +39,14 @@ class Session:
         self._calls: dict[int, Call] = {}
         self._numbers = itertools.count()
         self._producer: Producer | None = None
+        self._timed_out_s: float | None = None
         self._successor: Session | None = None
         self._thread = threading.Thread(target=self._run, name="dueline-replies", daemon=True)
 
     @property
     def is_over(self) -> bool:
-        return self._closing.is_set()
+        """Also after a call has timed out, since a Kafka client can lose its brokers for good."""
+        return self._closing.is_set() or self._timed_out_s is not None
 
     @property
     def successor(self) -> "Session":
@@ -67,7 +71,7 @@ class Session:
                 return call.future
             number = next(self._numbers)
             self._calls[number] = call
-        call.future.add_done_callback(lambda _: self._calls.pop(number))
+        call.future.add_done_callback(partial(self._finish, number))
 
         def on_delivery(error: KafkaError | None, _message: object = None) -> None:
             with self._lock:
@@ -122,7 +126,7 @@ class Session:
                 for call in list(self._calls.values()):
                     call.give_up()
             if consumer is not None:
-                consumer.close()
+                close_consumer(consumer)
 
     def _assign_replies(self, contact: Contact, consumer: Consumer) -> None:
         topic = self._settings.names.replies
@@ -133,15 +137,26 @@ class Session:
     def _read_replies(self, consumer: Consumer) -> None:
         key = self._reply_to.encode()
         checked_s = time.monotonic()
-        while not self.is_over:
+        while not self._closing.is_set():
             message = consumer.poll(_POLL_S)
             if message is not None and message.error() is None and message.key() == key:
                 self._deliver(message.value() or b"")
             if (now_s := time.monotonic()) >= checked_s + _POLL_S:
                 checked_s = now_s
-                with self._lock:
-                    for call in list(self._calls.values()):
-                        call.expire(now_s)
+                self._expire(now_s)
+
+    def _expire(self, now_s: float) -> None:
+        """A session that is over lingers for a while, for the calls that still use it."""
+        with self._lock:
+            for call in list(self._calls.values()):
+                call.expire(now_s)
+            if self._timed_out_s is not None and not self._calls and now_s > self._timed_out_s + _LINGER_S:
+                self._closing.set()
+
+    def _finish(self, number: int, future: Future[list[Reply]]) -> None:
+        del self._calls[number]
+        if isinstance(future.exception(), NoAnswer | OutcomeUnknown):
+            self._timed_out_s = time.monotonic()
 
     def _deliver(self, value: bytes) -> None:
         try:
@@ -157,7 +172,7 @@ class Session:
 
     def _report(self, producer: Producer) -> None:
         try:
-            while not self.is_over:
+            while not self._closing.is_set():
                 producer.poll(_POLL_S)
         except PRODUCER_FAILURES as failure:
             log.warning("The producer failed, and the next call connects again: %s", error_of(failure).str())

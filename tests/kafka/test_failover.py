@@ -135,5 +135,6 @@ def test_agents_find_the_broker_again_after_it_said_that_there_are_none(tmp_path
         stage.init().start_agent("a", "--clock", "manual")
         stage.settle()
         broker.stop()
+        stage.client.close()
         broker.start()
         assert all(stage.client.submit({"type": "schedule", "task_id": f"t{number}"} for number in range(20)))

@@ -6,14 +6,15 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Final
 
 from dueline.core import Outbox
-from dueline.errors import ConfigError, Unreachable
+from dueline.errors import Unreachable
 from dueline.kafka import Contact
 from dueline.settings import Settings
-from dueline_agents.cluster import Cluster, refuse_problems
+from dueline_agents.cluster import Cluster
 from dueline_agents.scheduler.folder import StateFolder
 from dueline_agents.scheduler.publisher import Publisher, TransactionFailed
 from dueline_agents.scheduler.queues import Queues
@@ -44,29 +45,41 @@ class Agent:
         self._settings = settings
         self._state_dir = state_dir
         self._wait_ms = 0
+        self._has_served = False
 
     def run(self, stop: threading.Event) -> None:
+        with closing(StateFolder(self._state_dir, self._settings)) as folder, closing(Watchdog()) as watchdog:
+            while not stop.is_set():
+                watchdog.feed()
+                try:
+                    self._serve(folder, watchdog, stop)
+                except Unreachable as error:
+                    log.warning("Waiting for Kafka: %s", error)
+                    stop.wait(1)
+        log.info("Stopped")
+
+    def _serve(self, folder: StateFolder, watchdog: Watchdog, stop: threading.Event) -> None:
+        """One membership of the group, with Kafka clients of its own."""
+        names, cluster = self._settings.names, Cluster(self._settings)
+        if self._has_served:
+            cluster.broker_count()  # A setting that was changed meanwhile must not turn an outage into an exit.
+        else:
+            cluster.refuse_unfit_topics()
+        self._has_served = True
+        agent = names.agent(folder.agent_id)
+        log.info("Agent %s joins at %s, with its state in %s", agent, self._settings.brokers, folder.path)
         with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(contextlib.closing(StateFolder(self._state_dir, self._settings)))
-            cluster = Cluster(self._settings)
-            if not self._check_topics(cluster, stop):
-                return
-            names = self._settings.names
-            agent = names.agent(folder.agent_id)
-            log.info("Agent %s joins at %s, with its state in %s", agent, self._settings.brokers, folder.path)
-            watchdog = stack.enter_context(contextlib.closing(Watchdog()))
             background = ThreadPoolExecutor(2, "dueline-background")
-            stack.callback(background.shutdown, cancel_futures=True)
+            stack.callback(background.shutdown, wait=False, cancel_futures=True)
             self._publisher = Publisher(Contact(self._settings), names, agent)
             stack.callback(self._publisher.close)
             self._queues = Queues(self._settings, cluster, background)
             self._queues.want([DEFAULT_QUEUE])
             self._seats = Seats(self._settings, folder, cluster, background, self._publisher, self._queues)
             stack.callback(self._seats.close)
-            while not stop.is_set():
+            while not (stop.is_set() or self._seats.group.expulsion.has_happened()):
                 watchdog.feed()
                 self._cycle()
-        log.info("Stopped")
 
     def _cycle(self) -> None:
         self._read()
@@ -148,18 +161,3 @@ class Agent:
             yield
         except StoreError as error:
             self._seats.rebuild(number, error)
-
-    def _check_topics(self, cluster: Cluster, stop: threading.Event) -> bool:
-        """Waits for a broker, since an agent may be restarted during an outage. False if stopped meanwhile."""
-        while not stop.is_set():
-            try:
-                topics = cluster.survey()
-            except Unreachable as error:
-                log.warning("Waiting for Kafka: %s", error)
-                stop.wait(1)
-                continue
-            refuse_problems(cluster.problems(topics))
-            if barred := [topic.name for topic in topics.values() if topic and not topic.is_writable]:
-                raise ConfigError(f"Kafka's ACLs bar writing to {', '.join(barred)}; see `dueline init --print`")
-            return True
-        return False

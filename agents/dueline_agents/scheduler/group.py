@@ -6,18 +6,10 @@ from typing import Final
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
-from dueline.kafka import Contact, denial, error_of
+from dueline.kafka import GROUP_MEMBER, Contact, Expulsion, close_consumer, denial, error_of
 from dueline_topics import Names
 
-_MEMBERSHIP: Final = {
-    "group.protocol": "classic",
-    "partition.assignment.strategy": "cooperative-sticky",
-    # The lowest that a default broker allows.
-    "session.timeout.ms": 6_000,
-    # A heartbeat is also how a member hears that another has left.
-    "heartbeat.interval.ms": 300,
-    "max.poll.interval.ms": 60_000,
-}
+_MEMBERSHIP: Final = {**GROUP_MEMBER, "max.poll.interval.ms": 60_000}
 
 log = logging.getLogger("dueline.scheduler")
 
@@ -38,6 +30,7 @@ class Group:
         self._agent = agent
         self._on_gain = on_gain
         self._consumer = contact.consumer({**_MEMBERSHIP, "group.id": names.scheduler_group, "client.id": agent})
+        self.expulsion = Expulsion(self._consumer)
         self._consumer.subscribe(
             [names.commands],
             on_assign=self._assign,
@@ -73,7 +66,7 @@ class Group:
         return all(result.error is None for result in results)
 
     def leave(self) -> None:
-        self._consumer.close()
+        close_consumer(self._consumer)
 
     def _assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         for partition in partitions:

@@ -26,7 +26,7 @@ class TransactionFailed(Exception):
     """It may or may not have committed. Only the changelog can tell, once the publisher has connected again."""
 
     def __init__(self, error: KafkaError) -> None:
-        was_fenced = error.code() == KafkaError._FENCED
+        was_fenced = error.code() in (KafkaError._FENCED, KafkaError._FATAL)
         cause = "it timed out, or another agent fenced this one on taking a partition" if was_fenced else error.str()
         super().__init__(cause)
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from confluent_kafka import Message, TopicPartition
 
-from dueline.kafka import Contact
+from dueline.kafka import Contact, close_consumer
 
 
 class Reader:
@@ -41,4 +41,4 @@ class Reader:
                 yield number, run
 
     def close(self) -> None:
-        self._consumer.close()
+        close_consumer(self._consumer)
