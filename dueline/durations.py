@@ -35,4 +35,4 @@ def as_timedelta(duration: Duration) -> timedelta:
 
 def milliseconds(duration: Duration) -> int:
     """Rounded up, so that nothing fires early."""
-    return -(-as_timedelta(duration) // timedelta(milliseconds=1))
+    return -(as_timedelta(duration) // timedelta(milliseconds=-1))

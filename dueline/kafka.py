@@ -50,6 +50,8 @@ GROUP_MEMBER: Final = {
     "session.timeout.ms": 6_000,
     # A heartbeat is also how a member hears that another has left.
     "heartbeat.interval.ms": 300,
+    # A queue's topic appears with its first task.
+    "topic.metadata.refresh.interval.ms": 1_000,
 }
 _DENIED: Final = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,

@@ -111,16 +111,17 @@ class Client(_BaseClient):
     ) -> Generator[Execution, None, None]:
         """A queue's executions, shared among the loops with the same `group`. It commits what a loop has passed.
 
-        So the execution in hand at a crash or a `break` comes again. The loop ends by itself only if
-        `idle_timeout` passes with nothing to read.
+        So the execution in hand at a crash or a `break` comes again. The loop ends when the client is
+        closed, or when it has read all that there is and nothing has come for `idle_timeout`.
         """
+        closings = self._link.closings
         with contextlib.closing(ExecutionReader(self.settings, group, queue, idle_timeout)) as reader:
-            while (execution := reader.next(_POLL_S)) or not reader.is_idle:
+            while closings == self._link.closings and ((execution := reader.next(_POLL_S)) or not reader.is_idle):
                 if execution:
                     yield execution
 
     def close(self) -> None:
-        """Disconnect. A later call connects again."""
+        """Disconnect, and end any loop over executions. A later call connects again."""
         self._link.close()
 
     def __enter__(self) -> Self:
@@ -144,10 +145,11 @@ class AsyncClient(_BaseClient):
         self, group: str, *, queue: str = DEFAULT_QUEUE, idle_timeout: Duration | None = None
     ) -> AsyncGenerator[Execution, None]:
         """As `Client.executions`."""
+        closings = self._link.closings
         reader = await asyncio.to_thread(ExecutionReader, self.settings, group, queue, idle_timeout)
         try:
             # Polling here rather than in a thread means that a cancel never finds the consumer in use.
-            while (execution := reader.next(0)) or not reader.is_idle:
+            while closings == self._link.closings and ((execution := reader.next(0)) or not reader.is_idle):
                 await asyncio.sleep(0 if execution else _ASYNC_POLL_S)
                 if execution:
                     yield execution
@@ -155,7 +157,7 @@ class AsyncClient(_BaseClient):
             await asyncio.to_thread(reader.close)
 
     async def close(self) -> None:
-        """Disconnect. A later call connects again."""
+        """Disconnect, and end any loop over executions. A later call connects again."""
         await asyncio.to_thread(self._link.close)
 
     async def __aenter__(self) -> Self:

@@ -1,8 +1,9 @@
 """From Python values to valid commands, by the same parser that the agents use."""
 
 import json as strict_json
+import math
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Final
 
@@ -11,7 +12,7 @@ from msgspec import EncodeError, Raw, json, to_builtins
 from dueline.durations import Duration, milliseconds
 from dueline.errors import InvalidCommand
 from dueline_topics import Command
-from dueline_topics.parsing import TOO_DEEP, Invalid, parse
+from dueline_topics.parsing import TOO_DEEP, Invalid, parse, parse_name
 from dueline_topics.tracing import is_traceparent
 
 CommandLike = Command | Mapping[str, Any]
@@ -23,6 +24,9 @@ def checked(command: CommandLike, *, manual_clock: bool) -> Command:
     """A copy of the command that an agent will accept, or `InvalidCommand`."""
     try:
         value = _encode(dict(command) if isinstance(command, Mapping) else command)
+        payload = command.get("payload") if isinstance(command, Mapping) else getattr(command, "payload", None)
+        if isinstance(payload, Raw):
+            json.decode(payload, type=Raw)  # It is spliced in as it is, so it must be exactly one value.
         if b"null" in value:
             _refuse_non_finite(command)
     except RecursionError:
@@ -46,6 +50,8 @@ def _refuse_non_finite(command: CommandLike) -> None:
 
 
 def time_field(name: str, moment: datetime | int | None) -> str | int | None:
+    if isinstance(moment, timedelta):
+        raise InvalidCommand(f"{name} is a time; give a timedelta as delay")
     if not isinstance(moment, datetime):
         return moment
     if moment.utcoffset() is None:
@@ -55,14 +61,29 @@ def time_field(name: str, moment: datetime | int | None) -> str | int | None:
 
 def duration_field(name: str, duration: Duration | None) -> int | None:
     try:
-        return None if duration is None else milliseconds(duration)
+        duration_ms = None if duration is None else milliseconds(duration)
     except ValueError as error:
         raise InvalidCommand(f"{name}: {error}") from None
+    if duration_ms is not None and duration_ms < 0:
+        raise InvalidCommand(f"{name} cannot be negative")
+    return duration_ms
+
+
+def limit_s(name: str, duration: Duration | None) -> float:
+    duration_ms = duration_field(name, duration)
+    return math.inf if duration_ms is None else duration_ms / 1000
+
+
+def queue_name(queue: str) -> str:
+    try:
+        return parse_name(queue)
+    except ValueError as error:
+        raise InvalidCommand(f"queue: {error}") from None
 
 
 def traceparent_header(traceparent: str | None) -> bytes | None:
     if traceparent is None:
         return None
-    if not is_traceparent(header := traceparent.encode(errors="replace")):
+    if not is_traceparent(header := str(traceparent).encode(errors="replace")):
         raise InvalidCommand(f"{traceparent!r} is not a W3C traceparent")
     return header

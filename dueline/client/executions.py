@@ -4,14 +4,15 @@ import logging
 import time
 from typing import Final
 
-from confluent_kafka import Consumer, KafkaException, Message
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from msgspec import DecodeError, json
 
-from dueline.durations import Duration, as_timedelta
+from dueline.client.encoding import limit_s, queue_name
+from dueline.durations import Duration
+from dueline.errors import InvalidCommand
 from dueline.kafka import GROUP_MEMBER, Contact, Expulsion, close_consumer, denial, traceparent_of
 from dueline.settings import Settings
 from dueline_topics import Execution
-from dueline_topics.parsing import parse_name
 
 _MEMBERSHIP: Final = {
     **GROUP_MEMBER,
@@ -19,7 +20,10 @@ _MEMBERSHIP: Final = {
     "enable.auto.commit": True,
     "enable.auto.offset.store": False,
     "auto.commit.interval.ms": 1_000,
+    "enable.partition.eof": True,
 }
+# How long joining the group, or a new queue's topic, may take before the wait counts as idle.
+_JOIN_S: Final = 10.0
 _decode: Final = json.Decoder(Execution).decode
 
 log = logging.getLogger("dueline.client")
@@ -29,8 +33,10 @@ class ExecutionReader:
     """An execution counts as handled when the next one is asked for, and only then is it committed."""
 
     def __init__(self, settings: Settings, group: str, queue: str, idle_timeout: Duration | None) -> None:
-        self._idle_s = float("inf") if idle_timeout is None else as_timedelta(idle_timeout).total_seconds()
-        self._topic = settings.names.executions(parse_name(queue))
+        if not (isinstance(group, str) and group):
+            raise InvalidCommand(f"group must be a name, not {group!r}")
+        self._idle_s = limit_s("idle_timeout", idle_timeout)
+        self._topic = settings.names.executions(queue_name(queue))
         self._group = settings.names.consumer_group(group)
         self._contact = Contact(settings)
         self._join()
@@ -45,7 +51,9 @@ class ExecutionReader:
 
     @property
     def is_idle(self) -> bool:
-        return time.monotonic() - self._active_s >= self._idle_s
+        """Whether it has read all that there is, and nothing has come for the idle timeout."""
+        is_caught_up = self._unread is not None and not self._unread
+        return time.monotonic() - self._active_s >= self._idle_s + (0 if is_caught_up else _JOIN_S)
 
     def next(self, timeout_s: float) -> Execution | None:
         self._pass_last()
@@ -57,7 +65,9 @@ class ExecutionReader:
         if message is None:
             return None
         if (error := message.error()) is not None:
-            if denied := denial(error, f"the topic {self._topic} or the group {self._group}"):
+            if error.code() == KafkaError._PARTITION_EOF and self._unread:
+                self._unread.discard(message.partition())
+            elif denied := denial(error, f"the topic {self._topic} or the group {self._group}"):
                 raise denied
             return None
         self._last = message
@@ -77,7 +87,12 @@ class ExecutionReader:
     def _join(self) -> None:
         self._consumer: Consumer = self._contact.consumer({**_MEMBERSHIP, "group.id": self._group})
         self._expulsion: Expulsion = Expulsion(self._consumer)
-        self._consumer.subscribe([self._topic])
+        self._unread: set[int | None] | None = None
+        self._consumer.subscribe([self._topic], on_assign=self._gain)
+
+    def _gain(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        if partitions:
+            self._unread = {partition.partition for partition in partitions}
 
     def _pass_last(self) -> None:
         if self._last is None:

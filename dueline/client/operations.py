@@ -12,9 +12,9 @@ from concurrent.futures import Future
 from datetime import datetime
 from typing import Any, Final, Literal, TypeVar
 
-from dueline.client.encoding import CommandLike, checked, duration_field, time_field, traceparent_header
+from dueline.client.encoding import CommandLike, checked, duration_field, limit_s, time_field, traceparent_header
 from dueline.client.session import Session
-from dueline.durations import Duration, as_timedelta
+from dueline.durations import Duration
 from dueline.errors import DeliveryError, InvalidCommand, NoAnswer, OutcomeUnknown
 from dueline.settings import Settings
 from dueline_topics import Command, Reply, Schedule, State, Task
@@ -37,6 +37,7 @@ class Link:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.closings = 0
         # A forked child keeps its parent's entry, because destroying those Kafka clients would hang.
         self._sessions: dict[int, Session] = {}
 
@@ -51,6 +52,7 @@ class Link:
         return session
 
     def close(self) -> None:
+        self.closings += 1
         if session := self._sessions.pop(os.getpid(), None):
             session.close()
 
@@ -127,12 +129,12 @@ def get(link: Link, task_id: str, *, tenant: str | None = None) -> Steps[Task | 
 
 def wait(link: Link, task_id: str, timeout: Duration | None = None, *, tenant: str | None = None) -> Steps[Task | None]:
     """The task once it has ended, or None if there is no such task. Raises `TimeoutError`."""
-    limit_s = float("inf") if timeout is None else as_timedelta(timeout).total_seconds()
-    deadline_s = time.monotonic() + limit_s
+    timeout_s = limit_s("timeout", timeout)
+    deadline_s = time.monotonic() + timeout_s
     pause_s = _WAIT_PAUSE_MIN_S
     while (task := (yield from get(link, task_id, tenant=tenant))) and task.state == State.PENDING:
         if (left_s := deadline_s - time.monotonic()) <= 0:
-            raise TimeoutError(f"task {task_id!r} is still {task.state} after {limit_s:g} s")
+            raise TimeoutError(f"task {task_id!r} is still {task.state} after {timeout_s:g} s")
         due_in_s = task.execute_at / 1000 - time.time()
         yield min(max(pause_s, due_in_s), _WAIT_PAUSE_MAX_S, left_s)
         if due_in_s <= 0:

@@ -97,7 +97,18 @@ def test_executions_commits_what_the_loop_has_passed(stage, connect):
     with contextlib.closing(client.executions("mailer", queue="mail")) as executions:
         first, _ = next(executions), next(executions)
     assert (first.task_id, first.payload, first.traceparent) == ("a", ["a"], TRACEPARENT)
-    assert [each.task_id for each in client.executions("mailer", queue="mail", idle_timeout=3)] == ["b", "c"]
+    assert [each.task_id for each in client.executions("mailer", queue="mail", idle_timeout=0)] == ["b", "c"]
+
+
+def test_closing_a_client_ends_its_loops(stage):
+    stage.init().start_agent()
+    executions = stage.client.executions("mailer")
+    assert stage.client.schedule("a")
+    assert next(executions).task_id == "a"
+    with ThreadPoolExecutor(1) as pool:
+        rest = pool.submit(list, executions)
+        stage.client.close()
+        assert rest.result(30) == []
 
 
 def test_one_client_serves_many_threads(stage):

@@ -39,6 +39,15 @@ def test_tail_follows_rejections_keeps_their_text_harmless_and_stops_cleanly(sta
     assert "\x1b" not in tail.log
 
 
+def test_tail_waits_for_a_queues_first_task(stage):
+    stage.init().start_agent()
+    tail = stage.serve([*DUELINE, "tail", "--queue", "mail", "-n", 1, *stage.flags]).await_log(
+        "Waiting for the first task"
+    )
+    assert stage.client.schedule("letter", queue="mail")
+    assert tail.await_log("letter").await_exit() == 0
+
+
 def test_status_and_commands_say_when_no_agent_is_running(stage):
     stage.init()
     unanswered = stage.cli("schedule", "a", "--timeout", "2s")

@@ -1,5 +1,6 @@
 """Nothing is lost, doubled or early when agents die, freeze, come and go, or lose their broker."""
 
+import contextlib
 import signal
 
 import pytest
@@ -57,14 +58,11 @@ def test_a_successor_waits_for_a_transaction_that_has_passed_the_fence(stage):
     sleeper = stage.init().start_agent("a", fault=["before_the_commit", "SIGSTOP", "--anonymous"])
     ids = stage.schedule_many(2_000, span_ms=2_000)
     sleeper.await_log("Fault")
-    stage.start_agent("b", wait=False)
-
-    def has_a_successor():
-        return any(
-            each.partitions and each.name not in sleeper.log for each in live_agents(stage.settings, stage.cluster)
-        )
-
-    eventually(has_a_successor)
+    successor = stage.start_agent("b", wait=False)
+    eventually(lambda: len(list((stage.folder / "b").glob(f"{stage.settings.namespace}-*"))) == 4)
+    # A successor that does not wait would run within this second. One that does gives no sign to wait for.
+    with contextlib.suppress(AssertionError):
+        successor.await_log("Running", timeout_s=1)
     sleeper.signal(signal.SIGCONT)
     stage.assert_each_fired_once(ids)
 

@@ -28,13 +28,11 @@ def test_dev_keeps_its_data_listens_on_loopback_and_takes_its_broker_with_it(tmp
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
     with Client(f"127.0.0.1:{port}") as client:
         assert client.schedule("kept", delay=3_600)
+    second = run_dueline("dev", "--data-dir", "größe data", "--kafka-port", free_port())
+    assert (second.returncode, "another broker is using" in second.stderr) == (1, True)
     dev.stop()
     assert not java.is_running()
-    assert sorted(path.name for path in (tmp_path / "größe data/kafka").iterdir()) == [
-        "broker.log",
-        "data",
-        "server.properties",
-    ]
+    assert (tmp_path / "größe data/kafka/data/meta.properties").exists()
 
     dev, java = start("second.log")
     with Client(f"127.0.0.1:{port}") as client:

@@ -26,7 +26,10 @@ def client():
         ({"execute_at": datetime(2030, 1, 1)}, "no time zone"),  # noqa: DTZ001
         ({"execute_at": 1830297600}, "looks like seconds"),
         ({"execute_at": datetime.now(UTC), "delay": 1}, "not both"),
-        ({"delay": timedelta(seconds=-1)}, "`delay_ms` must be"),
+        ({"delay": timedelta(seconds=-1)}, "delay cannot be negative"),
+        ({"delay": timedelta.max}, "`delay_ms` must be"),
+        ({"execute_at": timedelta(seconds=5)}, "as delay"),
+        ({"payload": Raw(b'1,"priority":5')}, "trailing characters"),
         ({"delay": float("nan")}, "not a duration"),
         ({"delay": "5s"}, "not a duration"),
         ({"priority": 1.5}, "`priority` must be"),
@@ -62,6 +65,11 @@ def test_a_payloads_digits_survive_both_ways():
     command = checked({"type": "schedule", "task_id": "a", "payload": payload}, manual_clock=False)
     assert command.payload == Raw(b'{"id":9007199254740993,"amount":0.1234567890123456789,"rate":0.1,"none":null}')
     assert Execution("a", "t", "q", 0, 0, 0, "r", payload_json=command.payload).payload == payload
+
+
+def test_any_number_that_is_accepted_can_be_read():
+    payload = Raw(b"[%b, 1e9999999999999999999999]" % (b"1" * 5_000))
+    assert Execution("a", "t", "q", 0, 0, 0, "r", payload_json=payload).payload == [Decimal("1" * 5_000), float("inf")]
 
 
 def test_a_reader_ignores_fields_and_codes_that_it_does_not_know():

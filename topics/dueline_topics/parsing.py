@@ -35,6 +35,7 @@ _TYPES: Final = {kind.__struct_config__.tag: kind for kind in get_args(Message)}
 _PUBLIC_TYPES: Final = ", ".join(kind.__struct_config__.tag for kind in get_args(Command))
 _FIELD_AT_FAULT: Final = re.compile(r" - at `\$\.(\w+)`$")
 _SHALLOW_BYTES: Final = 2 * PAYLOAD_DEPTH_MAX  # Too short to be nested too deep.
+_SURROGATE: Final = re.compile(rb"\\u[dD][89a-fA-F]")
 _ESCAPE: Final = re.compile(rb"\\.")
 _NOT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -106,7 +107,8 @@ def _decode(value: bytes) -> Message:
     except RecursionError:
         raise _Refused(TOO_DEEP.message, TOO_DEEP.code) from None
     except DecodeError as error:
-        raise _Refused(f"the record is not a JSON object: {error}") from None
+        hint = "; it may have half of a surrogate pair" if _SURROGATE.search(value) else ""
+        raise _Refused(f"the record is not a JSON object: {error}{hint}") from None
     return message
 
 

@@ -1,10 +1,11 @@
 """What agents publish. Times are Unix milliseconds, and readers ignore fields that they do not know."""
 
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from enum import StrEnum
+from json import loads
 from typing import Any, Final
 
-from msgspec import Raw, Struct, field, json
+from msgspec import Raw, Struct, ValidationError, field, json
 
 from dueline_topics.commands import NO_PAYLOAD
 
@@ -43,11 +44,21 @@ class Change(StrEnum):
 
 
 def _exact_number(text: str) -> float | Decimal:
-    number, exact = float(text), Decimal(text)
-    return number if Decimal(repr(number)) == exact else exact
+    number = float(text)
+    try:
+        return number if Decimal(repr(number)) == (exact := Decimal(text)) else exact
+    except InvalidOperation:
+        return number  # Its exponent has over 18 digits.
 
 
-_decode_payload: Final = json.Decoder(float_hook=_exact_number).decode
+_decode_json: Final = json.Decoder(float_hook=_exact_number).decode
+
+
+def _decode_payload(value: Raw) -> Any:
+    try:
+        return _decode_json(value)
+    except ValidationError:  # It has an integer with more digits than Python converts.
+        return loads(bytes(value), parse_float=_exact_number, parse_int=Decimal)
 
 
 class _Record(Struct, omit_defaults=True, gc=False):

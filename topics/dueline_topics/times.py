@@ -36,7 +36,9 @@ def format_time(time_ms: int) -> str:
 def _parse_text(text: str) -> int:
     match = _RFC_3339.fullmatch(text)
     if not match:
-        raise ValueError(f"{text[:80]!r} is not an RFC 3339 time, such as 2030-01-31T09:00:00Z")
+        raise ValueError(
+            f"{text[:80]!r} is not an RFC 3339 time with seconds and an offset, such as 2030-01-31T09:00:00Z"
+        )
     date, minute, second, fraction, offset = match.groups("")
     if not offset:
         raise ValueError(f"{text!r} has no UTC offset; end it with Z or one such as +01:00")

@@ -20,6 +20,10 @@ class _Commands(click.Group):
             raise click.UsageError(str(error)) from None
         except (DuelineError, NewerFormat) as error:
             raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:
+            raise click.ClickException(str(error)) from None
         except ModuleNotFoundError as error:
             if error.name not in _OPTIONAL_MODULES:
                 raise

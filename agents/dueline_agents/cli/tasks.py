@@ -106,6 +106,8 @@ def _run(kind: str, settings: Settings, task_ids: tuple[str, ...], as_json: bool
     with Client.from_settings(settings) as client:
         try:
             replies = client.submit({"type": kind, "task_id": task_id, **given} for task_id in ids)
+        except KeyboardInterrupt:
+            raise click.ClickException("interrupted; a command that Kafka already has will still take effect") from None
         except DeliveryError as error:
             for task_id, reply in zip(ids, error.replies, strict=False):
                 if reply is not None:
@@ -118,6 +120,8 @@ def _run(kind: str, settings: Settings, task_ids: tuple[str, ...], as_json: bool
 
 
 def _read_ids() -> list[str]:
+    if sys.stdin is None:
+        raise click.UsageError("- reads ids from standard input, which is closed")
     try:
         lines = click.get_text_stream("stdin", encoding="utf-8-sig").read().split("\n")
     except UnicodeDecodeError:

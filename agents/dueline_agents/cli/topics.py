@@ -15,6 +15,7 @@ from dueline_agents.cli.options import NAME, PARTITIONS, json_option, with_setti
 from dueline_agents.cli.output import one_line, print_json, print_line, print_table
 from dueline_agents.cli.signals import stop_on_signals
 from dueline_agents.cluster import Cluster
+from dueline_agents.logs import log_to_stderr
 from dueline_agents.status import NO_AGENT, live_agents, read_status
 from dueline_agents.tail import follow
 from dueline_topics import Event, Execution, Rejection
@@ -89,6 +90,7 @@ def tail(settings: Settings, stream: str, queue: str, from_beginning: bool, coun
 
     It joins no group, so it takes nothing away from your consumers.
     """
+    log_to_stderr()
     names = settings.names
     topic = {"executions": names.executions(queue), "events": names.events, "rejected": names.rejected}[stream]
     with stop_on_signals() as stop, follow(settings, topic, from_beginning, stop) as values:

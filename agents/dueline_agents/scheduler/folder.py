@@ -1,6 +1,5 @@
 """An agent's state folder: its identity, and a store for each partition that it has held."""
 
-import fcntl
 import logging
 import uuid
 from pathlib import Path
@@ -11,6 +10,7 @@ from msgspec import DecodeError, Meta, Struct, json
 from dueline.core import NewerFormat
 from dueline.errors import ConfigError
 from dueline.settings import Settings
+from dueline_agents.locks import lock_folder
 
 FORMAT: Final = 1
 
@@ -31,17 +31,9 @@ class StateFolder:
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path = path
         self._namespace = settings.namespace
+        self._lock = lock_folder(path, f"another agent is using {path}; give each its own --state-dir")
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock = (path / "lock").open("w")
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self.agent_id = self._identify(path / "agent.json")
-            except BaseException:
-                self.close()
-                raise
-        except BlockingIOError:
-            raise ConfigError(f"another agent is using {path}; give each its own --state-dir") from None
+            self.agent_id = self._identify(path / "agent.json")
         except OSError as error:
             raise ConfigError(f"cannot use {path} as the state folder: {error.strerror}") from None
 
