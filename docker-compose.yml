@@ -1,4 +1,4 @@
-# One broker and two scheduler agents. From the host, Kafka is at localhost:9092.
+# One broker, two scheduler agents, and a worker for one of the examples. From the host, Kafka is at localhost:9092.
 name: dueline
 
 x-dueline: &dueline
@@ -69,6 +69,18 @@ services:
     <<: *scheduler
     volumes:
       - scheduler-2:/var/lib/dueline
+
+  worker:
+    <<: *dueline
+    command: [worker, "reservation_hold:app"]
+    working_dir: /app
+    volumes:
+      - ./examples:/app:ro
+    restart: unless-stopped
+    stop_grace_period: 40s
+    depends_on:
+      init:
+        condition: service_completed_successfully
 
 volumes:
   kafka:

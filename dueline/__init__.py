@@ -1,22 +1,30 @@
 """dueline: a distributed task scheduler, built as a Kafka stream processor."""
 
+from dueline.app import App, Handler
 from dueline.client import AsyncClient, Client
 from dueline.errors import ConfigError, DuelineError, InvalidCommand, NoAnswer, NotStored, OutcomeUnknown, Unreachable
+from dueline.run import Fail, RetryAfter, Run
 from dueline.scheduler import TaskScheduler
-from dueline_topics import Code, Execution, Reply, State, Task
+from dueline_topics import Code, Execution, Reply, Retry, State, Task
 
 __all__ = [
+    "App",
     "AsyncClient",
     "Client",
     "Code",
     "ConfigError",
     "DuelineError",
     "Execution",
+    "Fail",
+    "Handler",
     "InvalidCommand",
     "NoAnswer",
     "NotStored",
     "OutcomeUnknown",
     "Reply",
+    "Retry",
+    "RetryAfter",
+    "Run",
     "State",
     "Task",
     "TaskScheduler",

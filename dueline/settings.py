@@ -10,7 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Final
 
-from dueline.durations import as_timedelta, parse_duration
+from dueline.core import Policy
+from dueline.durations import as_timedelta, milliseconds, parse_duration
 from dueline.errors import ConfigError
 from dueline_topics import Names
 
@@ -80,6 +81,7 @@ class Settings:
     state_dir: Path | None = _setting(None, _folder)
     memory_mib: int = _setting(256, _count)
     keep_finished: timedelta = _setting(timedelta(minutes=15), _duration)
+    keep_failed: timedelta = _setting(timedelta(days=14), _duration)
     keep_idempotency_keys: timedelta = _setting(timedelta(hours=24), _duration)
     create_topics: bool = _setting(True, _switch)
     queues_max: int = _setting(100, _count)
@@ -88,6 +90,12 @@ class Settings:
     @property
     def names(self) -> Names:
         return Names(self.namespace)
+
+    @property
+    def policy(self) -> Policy:
+        kept = (self.keep_finished, self.keep_failed, self.keep_idempotency_keys)
+        finished_ms, failed_ms, keys_ms = map(milliseconds, kept)
+        return Policy(finished_ms, failed_ms, keys_ms, self.manual_clock)
 
     @property
     def manual_clock(self) -> bool:

@@ -21,6 +21,18 @@ channels:
         $ref: '#/components/messages/cancel'
       get:
         $ref: '#/components/messages/get'
+      retry:
+        $ref: '#/components/messages/retry'
+      start:
+        $ref: '#/components/messages/start'
+      heartbeat:
+        $ref: '#/components/messages/heartbeat'
+      finish:
+        $ref: '#/components/messages/finish'
+      pause_queue:
+        $ref: '#/components/messages/pause_queue'
+      resume_queue:
+        $ref: '#/components/messages/resume_queue'
       poll:
         $ref: '#/components/messages/poll'
   executions:
@@ -43,6 +55,17 @@ channels:
     messages:
       execution:
         $ref: '#/components/messages/execution'
+  offers:
+    address: '{namespace}.offers.{queue}'
+    description: Tasks with a target. Keyed by task id.
+    parameters:
+      namespace:
+        default: dueline
+      queue:
+        description: The queue's name.
+    messages:
+      offer:
+        $ref: '#/components/messages/offer'
   replies:
     address: '{namespace}.replies'
     description: Keyed by the commands' reply_to.
@@ -83,6 +106,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/queue'
+  offers:
+    action: send
+    channel:
+      $ref: '#/channels/offers'
   replies:
     action: send
     channel:
@@ -109,12 +136,33 @@ components:
     get:
       payload:
         $ref: '#/components/schemas/Get'
+    retry:
+      payload:
+        $ref: '#/components/schemas/RetryTask'
+    start:
+      payload:
+        $ref: '#/components/schemas/Start'
+    heartbeat:
+      payload:
+        $ref: '#/components/schemas/Heartbeat'
+    finish:
+      payload:
+        $ref: '#/components/schemas/Finish'
+    pause_queue:
+      payload:
+        $ref: '#/components/schemas/PauseQueue'
+    resume_queue:
+      payload:
+        $ref: '#/components/schemas/ResumeQueue'
     poll:
       payload:
         $ref: '#/components/schemas/Poll'
     execution:
       payload:
         $ref: '#/components/schemas/Execution'
+    offer:
+      payload:
+        $ref: '#/components/schemas/Offer'
     replies:
       payload:
         type: array
@@ -131,8 +179,8 @@ components:
   schemas:
     Schedule:
       title: Schedule
-      description: 'Emit a task once: at `execute_at`, after `delay_ms`, or with neither,
-        now.'
+      description: 'Emit a task, or offer it to its `target`''s workers: at `execute_at`,
+        after `delay_ms`, or with neither, now.'
       type: object
       properties:
         type:
@@ -190,6 +238,32 @@ components:
             minLength: 1
           - type: 'null'
           default: null
+        target:
+          anyOf:
+          - $ref: '#/components/schemas/HandlerTarget'
+          - type: 'null'
+          default: null
+        retry:
+          anyOf:
+          - $ref: '#/components/schemas/Retry'
+          - type: 'null'
+          default: null
+        timeout_ms:
+          anyOf:
+          - description: a whole number of milliseconds, from 1 to 253402300799999
+            type: integer
+            minimum: 1
+            maximum: 253402300799999
+          - type: 'null'
+          default: null
+        lease_ms:
+          anyOf:
+          - description: a whole number of milliseconds, 100 or more
+            type: integer
+            minimum: 100
+            maximum: 253402300799999
+          - type: 'null'
+          default: null
         tenant:
           description: 1 to 64 ASCII letters, digits, '-' or '_'
           type: string
@@ -216,9 +290,62 @@ components:
       - type
       - task_id
       additionalProperties: false
+    HandlerTarget:
+      title: HandlerTarget
+      description: Run the task on a worker that has a handler of this name.
+      type: object
+      properties:
+        type:
+          enum:
+          - handler
+        name:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+      required:
+      - type
+      - name
+      additionalProperties: false
+    Retry:
+      title: Retry
+      description: The wait after attempt n is `initial_ms * factor ** (n - 1)`, capped,
+        then cut by up to `jitter_ratio` of it.
+      type: object
+      properties:
+        max_attempts:
+          type: integer
+          minimum: 1
+          maximum: 1000000000
+          default: 20
+        initial_ms:
+          description: a whole number of milliseconds, from 0 to 253402300799999
+          type: integer
+          minimum: 0
+          maximum: 253402300799999
+          default: 1000
+        factor:
+          type: number
+          minimum: 1
+          maximum: 1000
+          default: 2.0
+        max_ms:
+          description: a whole number of milliseconds, from 0 to 253402300799999
+          type: integer
+          minimum: 0
+          maximum: 253402300799999
+          default: 3600000
+        jitter_ratio:
+          type: number
+          minimum: 0
+          maximum: 1
+          default: 0.5
+      required: []
+      additionalProperties: false
     Reschedule:
       title: Reschedule
-      description: Move a pending task. It keeps its priority unless one is given.
+      description: Move a task that is not running. It keeps its priority unless one
+        is given.
       type: object
       properties:
         type:
@@ -277,7 +404,8 @@ components:
       additionalProperties: false
     Cancel:
       title: Cancel
-      description: End a pending task, so that it is never emitted.
+      description: End a task that is not running. With `interrupt`, ask a running
+        one to stop.
       type: object
       properties:
         type:
@@ -289,6 +417,9 @@ components:
           type: string
           maxLength: 200
           pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        interrupt:
+          type: boolean
+          default: false
         tenant:
           description: 1 to 64 ASCII letters, digits, '-' or '_'
           type: string
@@ -354,6 +485,311 @@ components:
       required:
       - type
       - task_id
+      additionalProperties: false
+    RetryTask:
+      title: RetryTask
+      description: Run a failed task again, with fresh attempts and the same `run_id`.
+      type: object
+      properties:
+        type:
+          enum:
+          - retry
+        task_id:
+          description: text of 1 to 200 characters, with no control character or '/',
+            and not '.' or '..'
+          type: string
+          maxLength: 200
+          pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - task_id
+      additionalProperties: false
+    Start:
+      title: Start
+      description: Ask for the lease on an offered run. The first to ask gets it.
+      type: object
+      properties:
+        type:
+          enum:
+          - start
+        task_id:
+          description: text of 1 to 200 characters, with no control character or '/',
+            and not '.' or '..'
+          type: string
+          maxLength: 200
+          pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        run_id:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+        worker:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+          default: a worker
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - task_id
+      - run_id
+      additionalProperties: false
+    Heartbeat:
+      title: Heartbeat
+      description: Extend a lease. The reply's `stop` says whether to stop.
+      type: object
+      properties:
+        type:
+          enum:
+          - heartbeat
+        task_id:
+          description: text of 1 to 200 characters, with no control character or '/',
+            and not '.' or '..'
+          type: string
+          maxLength: 200
+          pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        run_id:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+        lease_token:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - task_id
+      - run_id
+      - lease_token
+      additionalProperties: false
+    Finish:
+      title: Finish
+      description: End an attempt. `released` does not count it, and `permanent` rules
+        out another.
+      type: object
+      properties:
+        type:
+          enum:
+          - finish
+        task_id:
+          description: text of 1 to 200 characters, with no control character or '/',
+            and not '.' or '..'
+          type: string
+          maxLength: 200
+          pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        run_id:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+        lease_token:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+        outcome:
+          description: '''succeeded'', ''failed'', ''canceled'' or ''released'''
+          enum:
+          - canceled
+          - failed
+          - released
+          - succeeded
+        result: {}
+        error:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        logs:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        permanent:
+          type: boolean
+          default: false
+        retry_after_ms:
+          anyOf:
+          - description: a whole number of milliseconds, from 0 to 253402300799999
+            type: integer
+            minimum: 0
+            maximum: 253402300799999
+          - type: 'null'
+          default: null
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - task_id
+      - run_id
+      - lease_token
+      - outcome
+      additionalProperties: false
+    PauseQueue:
+      title: PauseQueue
+      description: Let none of a queue's tasks start, whatever their tenant.
+      type: object
+      properties:
+        type:
+          enum:
+          - pause_queue
+        queue:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - queue
+      additionalProperties: false
+    ResumeQueue:
+      title: ResumeQueue
+      description: End a queue's pause.
+      type: object
+      properties:
+        type:
+          enum:
+          - resume_queue
+        queue:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - queue
       additionalProperties: false
     Poll:
       title: Poll
@@ -435,6 +871,50 @@ components:
       - execute_at
       - dispatched_at
       - run_id
+    Offer:
+      title: Offer
+      description: An execution that a worker may run only once it has won `start`.
+      type: object
+      properties:
+        task_id:
+          type: string
+        tenant:
+          type: string
+        queue:
+          type: string
+        priority:
+          type: integer
+        execute_at:
+          type: integer
+        dispatched_at:
+          type: integer
+        run_id:
+          type: string
+        traceparent:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        payload: {}
+        target:
+          $ref: '#/components/schemas/HandlerTarget'
+        max_attempts:
+          type: integer
+        timeout_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+      required:
+      - task_id
+      - tenant
+      - queue
+      - priority
+      - execute_at
+      - dispatched_at
+      - run_id
+      - target
+      - max_attempts
     Reply:
       title: Reply
       description: The answer to one command. It is true if the command took effect.
@@ -476,6 +956,26 @@ components:
           - $ref: '#/components/schemas/Task'
           - type: 'null'
           default: null
+        lease_token:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        attempt:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        lease_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        stop:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
       required:
       - command_id
       - ok
@@ -494,7 +994,7 @@ components:
     Task:
       title: Task
       description: A task as `get` shows it. One that has ended no longer has its
-        payload.
+        payload, unless it failed.
       type: object
       properties:
         task_id:
@@ -527,7 +1027,33 @@ components:
           - type: string
           - type: 'null'
           default: null
+        last_error:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
         payload: {}
+        target:
+          anyOf:
+          - $ref: '#/components/schemas/HandlerTarget'
+          - type: 'null'
+          default: null
+        retry:
+          anyOf:
+          - $ref: '#/components/schemas/Retry'
+          - type: 'null'
+          default: null
+        timeout_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        lease_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        result: {}
       required:
       - task_id
       - tenant
@@ -607,7 +1133,53 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        attempt:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        worker:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        outcome:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        error:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        logs:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
         payload: {}
+        target:
+          anyOf:
+          - $ref: '#/components/schemas/HandlerTarget'
+          - type: 'null'
+          default: null
+        retry:
+          anyOf:
+          - $ref: '#/components/schemas/Retry'
+          - type: 'null'
+          default: null
+        timeout_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        lease_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        result: {}
       required:
       - type
       - task_id

@@ -47,7 +47,7 @@ class Cluster:
         return self._contact.partition_count(self.admin, self._names.commands)
 
     def queue_topics(self) -> list[str]:
-        return self._names.queue_topics(list(self._contact.metadata(self.admin).topics))
+        return sorted(filter(self._names.queue_of, self._contact.metadata(self.admin).topics))
 
     def describe(self, topic: str) -> TopicState | None:
         """None if there is no such topic."""

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from dueline import Client, DuelineError, Reply
+from dueline.client.link import Link
 from dueline.settings import Settings
 from dueline_agents.scheduler import Agent
 
@@ -18,7 +19,7 @@ Say = Callable[[str], None]
 
 
 def run_demo(settings: Settings, state_dir: Path, say: Say) -> None:
-    with _agent_in_background(settings, state_dir), Client.from_settings(settings) as client:
+    with _agent_in_background(settings, state_dir), Client.on(Link(settings)) as client:
         client.get("warm-up")
         start = datetime.now(UTC)
         in_2s, in_3s = start + timedelta(seconds=2), start + timedelta(seconds=3)

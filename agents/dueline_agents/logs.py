@@ -29,3 +29,4 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     logger = logging.getLogger("dueline")
     logger.addHandler(handler)
     logger.setLevel(level)
+    logger.propagate = False  # An app that sets up logging as it is imported would print every line again.

@@ -26,7 +26,7 @@ def provision(settings: Settings, partitions: int | None, queues: Sequence[str] 
         partitions = commands.partitions
     partitions = partitions or DEFAULT_PARTITIONS
     done = []
-    for spec in _specs(names, [*map(names.executions, queues), *cluster.queue_topics()]):
+    for spec in _specs(names, [*_topics_of(names, queues), *cluster.queue_topics()]):
         topic = cluster.describe(spec.name)
         if topic is None:
             topic = cluster.create(spec, partitions)
@@ -46,7 +46,7 @@ def check(settings: Settings, partitions: int | None, queues: Sequence[str] = ()
     if commands := topics[names.commands]:
         if partitions not in (None, commands.partitions):
             problems.append(f"{commands.name} has {commands.partitions} partitions, not {partitions}")
-        for topic in sorted({*map(names.executions, queues), *cluster.queue_topics()} - topics.keys()):
+        for topic in sorted({*_topics_of(names, queues), *cluster.queue_topics()} - topics.keys()):
             problems += cluster.problems_of(stream_spec(topic), cluster.describe(topic), commands.partitions)
     refuse_problems(problems)
 
@@ -56,7 +56,7 @@ def script(settings: Settings, partitions: int, replicas: int, queues: Sequence[
     names = settings.names
     server = ["--bootstrap-server", settings.brokers]
     yield "# Topics"
-    for spec in _specs(names, [*map(names.executions, queues)]):
+    for spec in _specs(names, [*_topics_of(names, queues)]):
         words = ["kafka-topics.sh", *server, "--create", "--topic", spec.name]
         words += ["--partitions", str(partitions), "--replication-factor", str(replicas)]
         for name, value in spec.config(replicas).items():
@@ -72,6 +72,10 @@ def script(settings: Settings, partitions: int, replicas: int, queues: Sequence[
             for operation in grant.operations:
                 words += ["--operation", operation]
             yield shlex.join(words)
+
+
+def _topics_of(names: Names, queues: Sequence[str]) -> list[str]:
+    return [*map(names.executions, queues), *map(names.offers, queues)]
 
 
 def _specs(names: Names, queue_topics: list[str]) -> list[TopicSpec]:

@@ -1,12 +1,12 @@
-"""What `dueline status` reports: topics, agents and lag."""
+"""What `dueline status` reports: topics, agents, workers and lag."""
 
 import contextlib
 from typing import Final
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from msgspec import Struct
 
-from dueline.kafka import Contact, failure_of
+from dueline.kafka import Contact, error_of, failure_of
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster, TopicState
 
@@ -27,6 +27,13 @@ class AgentStatus(Struct):
     partitions: list[int]
 
 
+class WorkerStatus(Struct):
+    name: str
+    queue: str
+    partitions: list[int]
+    """With none, it is a spare."""
+
+
 class PartitionStatus(Struct):
     partition: int
     agent: str | None
@@ -41,17 +48,26 @@ class Status(Struct):
     agents: list[AgentStatus]
     partitions: list[PartitionStatus]
     problems: list[str]
+    workers: list[WorkerStatus] = []
 
 
 def read_status(settings: Settings) -> Status:
-    cluster = Cluster(settings)
+    names, cluster = settings.names, Cluster(settings)
     topics = cluster.survey()
     problems = cluster.problems(topics)
-    found = [*topics.values(), *map(cluster.describe, cluster.queue_topics())]
+    found = [*topics.values(), *(cluster.describe(name) for name in cluster.queue_topics() if name not in topics)]
     listed = [TopicStatus(topic.name, topic.partitions, topic.replicas) for topic in found if topic]
     status = Status(settings.brokers, settings.namespace, listed, [], [], problems)
     if commands := topics[settings.names.commands]:
         status.agents = live_agents(settings, cluster)
+        queues = [
+            queue for topic in listed if (queue := names.queue_of(topic.name)) and topic.name == names.offers(queue)
+        ]
+        status.workers = [
+            WorkerStatus(member.name, queue, member.partitions)
+            for queue in queues
+            for member in _members(cluster, names.worker_group(queue))
+        ]
         owners = {number: agent.name for agent in status.agents for number in agent.partitions}
         lags = _lags(settings, commands)
         status.partitions = [PartitionStatus(number, owners.get(number), lag) for number, lag in enumerate(lags)]
@@ -61,10 +77,15 @@ def read_status(settings: Settings) -> Status:
 
 
 def live_agents(settings: Settings, cluster: Cluster) -> list[AgentStatus]:
-    group = settings.names.scheduler_group
+    return _members(cluster, settings.names.scheduler_group)
+
+
+def _members(cluster: Cluster, group: str) -> list[AgentStatus]:
     try:
         members = cluster.admin.describe_consumer_groups([group], request_timeout=_REQUEST_S)[group].result().members
     except KafkaException as failure:
+        if error_of(failure).code() == KafkaError.GROUP_ID_NOT_FOUND:
+            return []
         raise failure_of(failure, f"the group {group}") from None
     agents = [
         AgentStatus(

@@ -1,6 +1,7 @@
 """Follows commands from being sent to being answered."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Final, TypeVar
 
@@ -32,7 +33,15 @@ def new_future() -> Future[T]:
 class Call:
     """Commands that were sent together. It takes no lock: its owner calls it under one."""
 
-    def __init__(self, command_ids: list[str | None], *, wait: bool, timeout_s: float) -> None:
+    def __init__(
+        self,
+        command_ids: list[str | None],
+        *,
+        wait: bool,
+        timeout_s: float,
+        on_stored: Callable[[], None] | None = None,
+    ) -> None:
+        self._on_stored = on_stored
         self.future: Future[list[Reply]] = new_future()
         self._command_ids = command_ids
         self._replies: list[Reply | None] = [None] * len(command_ids)
@@ -47,6 +56,8 @@ class Call:
             self._unstored -= 1
         else:
             self._failures.append(error)
+        if not self._unstored and self._on_stored:
+            self._on_stored()
         if self._unstored > len(self._failures) or self.future.done():
             return
         if self._failures:

@@ -3,16 +3,15 @@
 import asyncio
 import contextlib
 import time
-import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, Final, Literal, ParamSpec, Self, TypeVar
 
-from dueline.client import operations
+from dueline.client import bulk, operations
 from dueline.client.executions import ExecutionReader
-from dueline.client.operations import Link, Steps
+from dueline.client.link import Link, Steps
 from dueline.durations import Duration
 from dueline.settings import Settings, load_settings
 from dueline_topics import Execution
@@ -38,18 +37,14 @@ class _BaseClient:
     ) -> None:
         """What is not given comes from `DUELINE_*` variables, then from `dueline.toml`."""
         settings = load_settings(config, kafka, brokers=brokers, namespace=namespace, timeout=timeout, clock=clock)
-        self._bind(settings)
+        self._link = Link(settings)
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> Self:
-        """A client with exactly these settings. It reads no variable or file."""
+    def on(cls, link: Link) -> Self:
+        """A client that shares this link's settings and connection."""
         client = cls.__new__(cls)
-        client._bind(settings)
+        client._link = link
         return client
-
-    def _bind(self, settings: Settings) -> None:
-        self._link = Link(settings)
-        weakref.finalize(self, self._link.close)
 
     @property
     def settings(self) -> Settings:
@@ -102,9 +97,12 @@ class Client(_BaseClient):
     schedule = _blocking(operations.schedule)
     reschedule = _blocking(operations.reschedule)
     cancel = _blocking(operations.cancel)
+    retry = _blocking(operations.retry)
+    pause_queue = _blocking(operations.pause_queue)
+    resume_queue = _blocking(operations.resume_queue)
     get = _blocking(operations.get)
     wait = _blocking(operations.wait)
-    submit = _blocking(operations.submit)
+    submit = _blocking(bulk.submit)
 
     def executions(
         self, group: str, *, queue: str = DEFAULT_QUEUE, idle_timeout: Duration | None = None
@@ -137,9 +135,12 @@ class AsyncClient(_BaseClient):
     schedule = _awaitable(operations.schedule)
     reschedule = _awaitable(operations.reschedule)
     cancel = _awaitable(operations.cancel)
+    retry = _awaitable(operations.retry)
+    pause_queue = _awaitable(operations.pause_queue)
+    resume_queue = _awaitable(operations.resume_queue)
     get = _awaitable(operations.get)
     wait = _awaitable(operations.wait)
-    submit = _awaitable(operations.submit)
+    submit = _awaitable(bulk.submit)
 
     async def executions(
         self, group: str, *, queue: str = DEFAULT_QUEUE, idle_timeout: Duration | None = None

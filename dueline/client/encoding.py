@@ -11,7 +11,7 @@ from msgspec import EncodeError, Raw, json, to_builtins
 
 from dueline.durations import Duration, milliseconds
 from dueline.errors import InvalidCommand
-from dueline_topics import Command
+from dueline_topics import Command, Finish, HandlerTarget
 from dueline_topics.parsing import TOO_DEEP, Invalid, parse, parse_name
 from dueline_topics.tracing import is_traceparent
 
@@ -43,10 +43,46 @@ def checked(command: CommandLike, *, manual_clock: bool) -> Command:
 
 def _refuse_non_finite(command: CommandLike) -> None:
     """msgspec would write NaN and infinity as null, and so change an amount in silence."""
-    payload = command.get("payload") if isinstance(command, Mapping) else getattr(command, "payload", None)
-    if not isinstance(payload, Raw):
-        plain = to_builtins(payload, builtin_types=(Decimal,), str_keys=True)
-        strict_json.dumps(plain, allow_nan=False, default=float)
+    for name in ("payload", "result"):
+        value = command.get(name) if isinstance(command, Mapping) else getattr(command, name, None)
+        if value is not None and not isinstance(value, Raw):
+            plain = to_builtins(value, builtin_types=(Decimal,), str_keys=True)
+            strict_json.dumps(plain, allow_nan=False, default=float)
+
+
+def result_json(result: object) -> bytes:
+    """A handler's result as an agent will accept it, or `InvalidCommand`."""
+    fields = {"type": "finish", "task_id": "-", "run_id": "-", "lease_token": "-", "outcome": "succeeded"}
+    finish = checked(fields | {"result": result}, manual_clock=False)
+    assert isinstance(finish, Finish)
+    return bytes(finish.result)
+
+
+def schedule_fields(
+    *,
+    execute_at: datetime | int | None = None,
+    delay: Duration | None = None,
+    start_within: Duration | None = None,
+    timeout: Duration | None = None,
+    lease: Duration | None = None,
+    handler: str | None = None,
+    **same: Any,
+) -> dict[str, Any]:
+    """From Python's names and types to those on the wire."""
+    return given(
+        type="schedule",
+        execute_at=time_field("execute_at", execute_at),
+        delay_ms=duration_field("delay", delay),
+        start_within_ms=duration_field("start_within", start_within),
+        timeout_ms=duration_field("timeout", timeout),
+        lease_ms=duration_field("lease", lease),
+        target=None if handler is None else HandlerTarget(handler),
+        **same,
+    )
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def time_field(name: str, moment: datetime | int | None) -> str | int | None:

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Final
@@ -17,8 +17,12 @@ from dueline.client.call import Call, new_future
 from dueline.errors import NoAnswer, NotStored, OutcomeUnknown
 from dueline.kafka import PRODUCER_FAILURES, Contact, close_consumer, end_offset, error_of
 from dueline.settings import Settings
-from dueline_topics import Command, Poll, Reply, partition_of
+from dueline_topics import Command, Reply, partition_of
+from dueline_topics.commands import Envelope
+from dueline_topics.private import Private
 from dueline_topics.tracing import TRACEPARENT
+
+Sendable = Command | Private
 
 _POLL_S: Final = 0.05
 _LINGER_S: Final = 5.0
@@ -39,14 +43,14 @@ class Session:
         self._calls: dict[int, Call] = {}
         self._numbers = itertools.count()
         self._producer: Producer | None = None
-        self._timed_out_s: float | None = None
+        self._retired_s: float | None = None
         self._successor: Session | None = None
         self._thread = threading.Thread(target=self._run, name="dueline-replies", daemon=True)
 
     @property
     def is_over(self) -> bool:
         """Also after a call has timed out, since a Kafka client can lose its brokers for good."""
-        return self._closing.is_set() or self._timed_out_s is not None
+        return self._closing.is_set() or self._retired_s is not None
 
     @property
     def successor(self) -> "Session":
@@ -61,10 +65,23 @@ class Session:
                 self._thread.start()
         return self._connected
 
-    def send(self, commands: Sequence[Command], *, wait: bool, traceparent: bytes | None = None) -> Future[list[Reply]]:
+    def send(
+        self,
+        commands: Sequence[Sendable],
+        *,
+        wait: bool,
+        traceparent: bytes | None = None,
+        partition: int | None = None,
+        on_stored: Callable[[], None] | None = None,
+    ) -> Future[list[Reply]]:
         """Call it once connected. It overwrites the commands' `reply_to` and `command_id` if `wait` is set."""
         timeout_s = self._settings.timeout.total_seconds()
-        call = Call([command.command_id for command in commands], wait=wait, timeout_s=timeout_s)
+        call = Call(
+            [getattr(command, "command_id", None) for command in commands],
+            wait=wait,
+            timeout_s=timeout_s,
+            on_stored=on_stored,
+        )
         with self._lock:
             if (producer := self._producer) is None:
                 call.abandon(NotStored("the client's connection was closed"))
@@ -80,17 +97,22 @@ class Session:
         topic = self._settings.names.commands
         headers: dict[str, str | bytes | None] | None = {TRACEPARENT: traceparent} if traceparent else None
         for index, command in enumerate(commands):
-            if wait:
+            if wait and isinstance(command, Envelope):
                 command.reply_to, command.command_id = self._reply_to, f"{number}.{index}"
-            # A poll has no key. It acts on the partition that it is written to: the first.
-            key, partition = (None, 0) if isinstance(command, Poll) else (command.task_id.encode(), -1)
+            # Without a task to go by, a command goes to the given partition, or else to the first.
+            task_id = getattr(command, "task_id", None)
+            key, where = (task_id.encode(), -1) if task_id else (None, partition or 0)
             try:
-                producer.produce(topic, json.encode(command), key, partition, on_delivery, headers=headers)
+                producer.produce(topic, json.encode(command), key, where, on_delivery, headers=headers)
             except BufferError:
                 on_delivery(KafkaError(KafkaError._QUEUE_FULL))
             except KafkaException as failure:
                 on_delivery(error_of(failure))
         return call.future
+
+    def retire(self) -> None:
+        """It takes no new callers, and closes itself once its calls have ended."""
+        self._retired_s = time.monotonic()
 
     def close(self) -> None:
         """Calls that are under way end with the error that fits what is known of them."""
@@ -150,13 +172,13 @@ class Session:
         with self._lock:
             for call in list(self._calls.values()):
                 call.expire(now_s)
-            if self._timed_out_s is not None and not self._calls and now_s > self._timed_out_s + _LINGER_S:
+            if self._retired_s is not None and not self._calls and now_s > self._retired_s + _LINGER_S:
                 self._closing.set()
 
     def _finish(self, number: int, future: Future[list[Reply]]) -> None:
         del self._calls[number]
         if isinstance(future.exception(), NoAnswer | OutcomeUnknown):
-            self._timed_out_s = time.monotonic()
+            self.retire()
 
     def _deliver(self, value: bytes) -> None:
         try:

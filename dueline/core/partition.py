@@ -2,35 +2,34 @@
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Final, assert_never
+from typing import assert_never
 
 from msgspec import json
 from msgspec.structs import replace
 
+from dueline.core import rules
+from dueline.core.firing import fire
+from dueline.core.gates import Gates
+from dueline.core.journal import Journal
 from dueline.core.outbox import Outbox
 from dueline.core.policy import Budget, Policy
 from dueline.core.record import Gap, Record
-from dueline.core.rows import Checkpoint, encode, row_key
-from dueline.core.rules import Rules
+from dueline.core.rows import Checkpoint, encode
 from dueline.core.table import CHECKPOINT, Table
 from dueline.core.tasks import Tasks
 from dueline_topics import (
-    Cancel,
     Code,
-    Get,
+    PauseQueue,
     Poll,
+    QueueCommand,
     Refusal,
-    Reply,
-    Reschedule,
-    Schedule,
+    ResumeQueue,
     TaskCommand,
     partition_of,
 )
+from dueline_topics.limits import QUEUE_SETTINGS_MAX
 from dueline_topics.parsing import Invalid, parse
-from dueline_topics.private import Forwarded, Layout, Tick
-
-# How many tasks a queue emits before the next queue's turn.
-_TASKS_PER_TURN: Final = 16
+from dueline_topics.private import Forwarded, Layout, QueuePaused, Tick, Window
 
 
 class Partition:
@@ -41,7 +40,7 @@ class Partition:
     Time is the append time of the last record read. A backlog holds old times, so nothing fires until a tick
     with `token` has been read: pick a new token for each partition object, and send one.
 
-    `open_queues` says whether each queue's topic can take executions. A queue that is missing from it is
+    `open_outlets` says whether each queue's topics can take executions and offers. An outlet that is missing from it is
     listed in the next outbox, and waits until the caller has found out.
     """
 
@@ -52,7 +51,7 @@ class Partition:
         checkpoint: Checkpoint,
         policy: Policy,
         budget: Budget,
-        open_queues: Mapping[str, bool],
+        open_outlets: Mapping[str, bool],
         token: str,
     ) -> None:
         self.number = number
@@ -65,10 +64,11 @@ class Partition:
         self.forwarded = 0
         """How many commands this object has sent on to their task's partition."""
         self._state = checkpoint
-        self._published = replace(checkpoint)
+        self._published = encode(checkpoint)
         self._policy = policy
         self._budget = budget
-        self._open_queues = open_queues
+        self._gates = Gates(checkpoint.gates, open_outlets)
+        self._live_since_ms = 0
         self._tasks = Tasks(table, budget)
         self._informed = 1
         # A layout that was copied from another topic could name partitions that this one lacks.
@@ -93,15 +93,15 @@ class Partition:
 
     def has_work(self) -> bool:
         """Whether a cycle would get anywhere."""
-        queues = self._tasks.agenda.queues()
+        outlets = self._tasks.agenda.queues()
         if self._state.poll is not None:
-            return all(queue in self._open_queues for queue in queues)
+            return all(map(self._gates.is_known, outlets))
         if self.inbox or self._outbox.messages:
             return True
         return self._is_live() and (
             self.wake_ms() <= self.now_ms
             or self._tasks.leftovers.is_due(self.now_ms)
-            or any(map(self._open_queues.get, queues))
+            or any(map(self._gates.room, outlets))
         )
 
     def share_layout(self, topic_size: int) -> None:
@@ -126,18 +126,17 @@ class Partition:
             self._read(self.inbox.popleft())
         if self._is_live():
             self._fire(self._budget.changes_per_cycle)
-        outbox.queues.update(self._tasks.agenda.queues())
+        outbox.outlets.update(self._tasks.agenda.queues())
         outbox.rows, outbox.indexes = self._tasks.take_unsaved()
-        if outbox.rows or outbox.messages or state != self._published:
-            outbox.rows[CHECKPOINT] = encode(state)
+        if (checkpoint := encode(state)) != self._published or outbox.rows or outbox.messages:
+            outbox.rows[CHECKPOINT] = self._published = checkpoint
             outbox.next_offset = state.next_offset
-            self._published = replace(state)
         self._begin_cycle()
         return outbox
 
     def _begin_cycle(self) -> None:
         self._outbox = Outbox()
-        self._rules = Rules(self._tasks, self._policy, self._outbox, self._open_queues)
+        self._journal = Journal(self._tasks, self._gates, self._policy, self._outbox)
 
     def _is_live(self) -> bool:
         return self.tick is not None and not self._policy.manual_clock
@@ -164,19 +163,32 @@ class Partition:
         state.next_offset = record.offset + 1
         if not manual_clock:
             state.now_ms = record.appended_ms
-        match message := parse(record.value, manual_clock):
-            case Schedule() | Reschedule() | Cancel() | Get():
-                self._route(message, record)
+        if isinstance(message := parse(record.value, manual_clock), TaskCommand):
+            self._route(message, record)
+            return
+        match message:
+            case PauseQueue() | ResumeQueue():
+                self._pause(message, record)
             case Tick():
                 if message.token == self.token:
+                    self._live_since_ms = self._live_since_ms or record.appended_ms
                     self.tick = (message.sent_ms, record.appended_ms)
             case Forwarded(partition, offset, appended_ms, command):
                 first = Record(partition, offset, appended_ms, json.encode(command), record.key, record.traceparent)
-                self._route(command, first)
+                if isinstance(command, TaskCommand):
+                    self._route(command, first)
+                else:
+                    self._pause(command, first)
             case Poll():
                 self._start_poll(message, record)
             case Invalid():
                 self._outbox.refuse(message, record)
+            case Window(queue, size):
+                if self._gates.has_place_for(queue):
+                    gate = self._gates.of(queue)
+                    gate.window, gate.heard_at = size, state.now_ms
+            case QueuePaused(queue, is_paused):
+                self._gates.set_paused(queue, is_paused)
             case Layout():
                 pass  # A repeat of the one that this partition has.
             case _:
@@ -188,10 +200,25 @@ class Partition:
         if owner != self.number:
             self._outbox.forward(command, record, owner)
             self.forwarded += 1
-        elif isinstance(answer := self._rules.apply(command, record, self._state.now_ms), Refusal):
+        elif isinstance(answer := rules.apply(self._journal, command, record, self._state.now_ms), Refusal):
             self._outbox.refuse(Invalid.of(command, answer), record)
         elif command.reply_to is not None:
             self._outbox.replies[command.reply_to].append(answer)
+
+    def _pause(self, command: QueueCommand, record: Record) -> None:
+        """The other partitions hear of it in the reply's transaction, so before any command that follows the reply."""
+        assert self._state.layout is not None
+        is_paused = isinstance(command, PauseQueue)
+        if self.number != 0:
+            self._outbox.forward(command, record, 0)
+        elif is_paused and not self._gates.has_place_for(command.queue):
+            refusal = Refusal(Code.TOO_LARGE, f"{QUEUE_SETTINGS_MAX:,} queues are already paused or have had workers")
+            self._outbox.refuse(Invalid.of(command, refusal), record)
+        else:
+            self._gates.set_paused(command.queue, is_paused)
+            message = QueuePaused(command.queue, is_paused)
+            self._outbox.messages += [(number, message, None, None) for number in range(1, self._state.layout.count)]
+            self._outbox.accept(command)
 
     def _start_poll(self, poll: Poll, record: Record) -> None:
         if self._policy.manual_clock:
@@ -204,40 +231,12 @@ class Partition:
     def _continue_poll(self) -> None:
         if (poll := self._state.poll) is None:
             return
-        emitted = len(self._outbox.executions)
-        drained = self._fire(poll.max_tasks)
-        left = poll.max_tasks - (len(self._outbox.executions) - emitted)
-        if drained or left == 0:
+        left = self._fire(poll.max_tasks)
+        if left == 0:
             self._state.poll = None
-            if poll.reply_to is not None:
-                self._outbox.replies[poll.reply_to].append(Reply(poll.command_id, True))
+            self._outbox.accept(poll)
         else:
             self._state.poll = replace(poll, max_tasks=left)
 
-    def _fire(self, limit: int) -> bool:
-        """Emit up to `limit` due tasks. True if no other could be emitted."""
-        now_ms, agenda = self._state.now_ms, self._tasks.agenda
-        expired = self._expire(now_ms)
-        if not (agenda.advance(now_ms, self._budget.moves_per_cycle) and expired):
-            return False
-        for taken in range(0, self._budget.changes_per_cycle, _TASKS_PER_TURN):
-            queue = next(filter(self._open_queues.get, agenda.queues()), None)
-            if queue is None:
-                return all(queue in self._open_queues for queue in agenda.queues())
-            # The first turn is always taken, so that a flood of commands cannot starve the timers.
-            if limit == 0 or (taken and self._outbox.size_bytes >= self._budget.bytes_per_cycle):
-                break
-            for tenant, task_id in agenda.take(queue, now_ms, min(limit, _TASKS_PER_TURN)):
-                self._rules.emit(tenant, task_id, now_ms)
-                limit -= 1
-        return False
-
-    def _expire(self, now_ms: int) -> bool:
-        """Forget some ended tasks, and expire some late ones. True if no other is late."""
-        limit = self._budget.changes_per_cycle
-        for key in self._tasks.leftovers.pop_due(now_ms, limit // 4 + 1):
-            self._rules.current(key, now_ms)
-        late = self._tasks.deadlines.pop_due(now_ms, limit)
-        for timer in late:
-            self._rules.current(row_key(timer.tenant, timer.task_id), now_ms)
-        return len(late) < limit
+    def _fire(self, limit: int) -> int:
+        return fire(self._journal, self._budget, self._state.now_ms, self._live_since_ms, limit)

@@ -8,6 +8,7 @@ class Policy:
     """Settings that change what the scheduler answers."""
 
     keep_finished_ms: int
+    keep_failed_ms: int
     keep_idempotency_keys_ms: int
     manual_clock: bool = False
 

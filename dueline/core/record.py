@@ -13,6 +13,10 @@ class Record(Struct, gc=False):
     key: bytes | None = None
     traceparent: bytes | None = None
 
+    def unique_id(self) -> str:
+        """It stays unique when a task moves to another partition."""
+        return f"{self.appended_ms:x}-{self.partition:x}-{self.offset:x}"
+
 
 class Gap(Struct, gc=False):
     """Offsets up to `next_offset` that hold nothing to read: transaction markers, or else `fault` says why."""

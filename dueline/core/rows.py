@@ -6,13 +6,16 @@ decoder for this one.
 
 from typing import Final, TypeVar
 
-from msgspec import Raw, Struct, ValidationError, msgpack
+from msgspec import Raw, Struct, ValidationError, field, msgpack
 
-from dueline.core.table import TASKS
-from dueline_topics import Poll, State
+from dueline.core.table import LEASES, TASKS
+from dueline_topics import HandlerTarget, Poll, Refusal, Reply, Retry, State
+from dueline_topics.names import OFFERS
 from dueline_topics.private import Layout
 
 FORMAT: Final = 1
+
+_QUEUED: Final = (State.PENDING, State.RETRY_WAIT)
 
 
 class NewerFormat(Exception):
@@ -23,17 +26,35 @@ class NewerFormat(Exception):
 
 
 class Receipt(Struct, array_like=True, frozen=True, gc=False):
-    """The first answer to an idempotency key. `run_id` is None if the id was taken."""
+    """The first answer to an idempotency key. For a task that was accepted, that is its run's id and its time."""
 
     key: str
     digest: bytes
     at_ms: int
-    run_id: str | None
-    execute_at: int
+    answer: tuple[str, int] | Refusal
+
+
+class Tracking(Struct, array_like=True, frozen=True, gc=False):
+    """A task's target, and how its run stands."""
+
+    target: HandlerTarget
+    retry: Retry
+    timeout_ms: int | None
+    lease_ms: int
+    attempt: int = 0
+    since: int = 0
+    """When it was last offered, or started."""
+    wake_at: int | None = None
+    """When it is due again, is offered again, or loses a lease that has not been renewed."""
+    lease_token: str | None = None
+    worker: str | None = None
+    is_interrupted: bool = False
+    last_error: str | None = None
+    result: bytes | None = None
 
 
 class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
-    """Everything about one id. Its timers are derived from it, so moving the row moves the whole task."""
+    """Everything about one id but a renewed lease. Timers are derived from these two."""
 
     tenant: str
     task_id: str
@@ -50,6 +71,38 @@ class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
     receipts: tuple[Receipt, ...]
     traceparent: bytes | None
     payload: bytes
+    run: Tracking | None = None
+
+    def outlet(self) -> str:
+        return self.queue if self.run is None else OFFERS + self.queue
+
+    def due_at(self) -> int | None:
+        """None unless it is waiting to be dispatched."""
+        if self.state not in _QUEUED:
+            return None
+        return self.execute_at if self.run is None or self.run.wake_at is None else self.run.wake_at
+
+    def as_reply(self, command_id: str | None) -> Reply:
+        return Reply(command_id, True, None, self.task_id, self.state, self.due_at() or self.execute_at, self.run_id)
+
+
+class Lease(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
+    """A running task's renewed lease. It is a row of its own, so that a heartbeat does not rewrite the payload."""
+
+    tenant: str
+    task_id: str
+    expires_at: int
+
+
+class Gate(Struct, array_like=True):
+    """How a queue stands in one partition."""
+
+    is_paused: bool = False
+    window: int | None = None
+    offered: int = 0
+    """How many runs are dispatched and not started."""
+    heard_at: int = 0
+    """When a worker last showed life."""
 
 
 class Checkpoint(Struct, array_like=True, tag=FORMAT):
@@ -61,12 +114,14 @@ class Checkpoint(Struct, array_like=True, tag=FORMAT):
     layout: Layout | None = None
     poll: Poll | None = None
     """What is left of a manual poll that spans cycles."""
+    gates: dict[str, Gate] = field(default_factory=dict)
 
 
-Stored = TypeVar("Stored", Row, Checkpoint)
+Stored = TypeVar("Stored", Row, Lease, Checkpoint)
 
 encode: Final = msgpack.Encoder().encode
 ROW_DECODER: Final = msgpack.Decoder(Row)
+LEASE_DECODER: Final = msgpack.Decoder(Lease)
 CHECKPOINT_DECODER: Final = msgpack.Decoder(Checkpoint)
 
 
@@ -82,3 +137,8 @@ def decode(decoder: "msgpack.Decoder[Stored]", value: bytes) -> Stored:
 
 def row_key(tenant: str, task_id: str) -> bytes:
     return TASKS + f"{tenant}/{task_id}".encode()
+
+
+def lease_key(key: bytes) -> bytes:
+    """From the key of the task's row."""
+    return LEASES + key[1:]

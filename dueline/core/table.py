@@ -5,9 +5,10 @@ from typing import Final, Protocol
 Writes = dict[bytes, bytes | None]
 """New values by key. None deletes."""
 
-# The first byte of a key says what it holds. Only the first two kinds go to the changelog.
+# The first byte of a key says what it holds. Only the first three kinds go to the changelog.
 CHECKPOINT: Final = b"c"
 TASKS: Final = b"t"
+LEASES: Final = b"l"
 DUE_INDEX: Final = b"d"
 DEADLINE_INDEX: Final = b"e"
 FORGET_INDEX: Final = b"f"

@@ -8,8 +8,20 @@ from dueline.core.agenda import Agenda, Timer
 from dueline.core.leftovers import Leftovers
 from dueline.core.paging import PagedTimers, SpillingHeap, spill
 from dueline.core.policy import Budget
-from dueline.core.rows import CHECKPOINT_DECODER, ROW_DECODER, Checkpoint, Row, decode, encode, row_key
-from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, Index, Table, Writes
+from dueline.core.rows import (
+    CHECKPOINT_DECODER,
+    LEASE_DECODER,
+    ROW_DECODER,
+    Checkpoint,
+    Lease,
+    Row,
+    decode,
+    encode,
+    lease_key,
+    row_key,
+)
+from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, LEASES, Index, Table, Writes
+from dueline.core.transitions import WAITING
 
 # A key, two bytes objects and their slot in a dict.
 _STAGED_OVERHEAD_BYTES: Final = 170
@@ -18,7 +30,8 @@ _STAGED_OVERHEAD_BYTES: Final = 170
 class Tasks:
     """Reads see every earlier write, saved or not. A write keeps the timers in step with the row.
 
-    A pending row has a timer for when it is due, and may have one for when it is too late to start.
+    A waiting row has a timer for when it is due. Deadlines are the timers that must be acted on before any dispatch:
+    it is too late to start, an offer is old, or a lease may have lapsed.
     """
 
     def __init__(self, table: Table, budget: Budget) -> None:
@@ -45,15 +58,29 @@ class Tasks:
         if new.forget_at is not None:
             self.leftovers.add(new.forget_at, key)
             return len(value)
-        if self._due.insert(_due_timer(new)):
+        if (timer := _due_timer(new)) and self._due.insert(timer):
             self._stage(key, value)
-        if new.start_within_ms is not None:
-            self.deadlines.insert(_deadline(new, new.start_within_ms))
+        if new.run is not None or new.start_within_ms is not None:
+            for timer in _deadlines(new):
+                self.deadlines.insert(timer)
         return len(value)
 
     def delete(self, key: bytes, old: Row) -> None:
         self._unsaved[key] = None
         self._release(key, old)
+
+    def get_lease(self, key: bytes) -> Lease | None:
+        key = lease_key(key)
+        value = self._unsaved[key] if key in self._unsaved else self._table.get(key)
+        return None if value is None else decode(LEASE_DECODER, value)
+
+    def set_lease(self, key: bytes, lease: Lease | None) -> None:
+        if old := self.get_lease(key):
+            self._drop_deadline(_lapse(old))
+            self._unsaved[lease_key(key)] = None
+        if lease:
+            self.deadlines.insert(_lapse(lease))
+            self._unsaved[lease_key(key)] = encode(lease)
 
     def wake_ms(self) -> int:
         """Nothing falls due or expires before this time."""
@@ -93,13 +120,16 @@ class Tasks:
             return
         if staged := self._staged.pop(key, None):
             self._staged_bytes -= len(staged) + _STAGED_OVERHEAD_BYTES
-        timer = _due_timer(row)
-        self._due.erase(timer)
-        self.agenda.remove(timer)
-        if row.start_within_ms is not None:
-            timer = _deadline(row, row.start_within_ms)
-            self.deadlines.erase(timer)
-            self.deadlines.discard(timer)
+        if timer := _due_timer(row):
+            self._due.erase(timer)
+            self.agenda.remove(timer)
+        if row.run is not None or row.start_within_ms is not None:
+            for timer in _deadlines(row):
+                self._drop_deadline(timer)
+
+    def _drop_deadline(self, timer: Timer) -> None:
+        self.deadlines.erase(timer)
+        self.deadlines.discard(timer)
 
     def _stage(self, key: bytes, value: bytes) -> None:
         if self._staged_bytes < self._budget.row_bytes:
@@ -107,12 +137,23 @@ class Tasks:
             self._staged_bytes += len(value) + _STAGED_OVERHEAD_BYTES
 
 
-def _due_timer(row: Row) -> Timer:
-    return Timer(row.execute_at, -row.priority, row.task_id, row.tenant, row.queue)
+def _due_timer(row: Row) -> Timer | None:
+    due_at = row.due_at()
+    return None if due_at is None else Timer(due_at, -row.priority, row.task_id, row.tenant, row.outlet())
 
 
-def _deadline(row: Row, start_within_ms: int) -> Timer:
-    return Timer(row.execute_at + start_within_ms + 1, 0, row.task_id, row.tenant, "")
+def _deadlines(row: Row) -> list[Timer]:
+    """The last field only keeps one task's deadlines apart."""
+    timers = []
+    if row.start_within_ms is not None and row.state in WAITING:
+        timers.append(Timer(row.execute_at + row.start_within_ms + 1, 0, row.task_id, row.tenant, ""))
+    if row.run is not None and row.run.wake_at is not None and row.due_at() is None:
+        timers.append(Timer(row.run.wake_at, 0, row.task_id, row.tenant, "run"))
+    return timers
+
+
+def _lapse(lease: Lease) -> Timer:
+    return Timer(lease.expires_at, 0, lease.task_id, lease.tenant, "lease")
 
 
 def read_checkpoint(table: Table) -> Checkpoint | None:
@@ -125,6 +166,9 @@ def replay(table: Table, changelog: Mapping[bytes, bytes | None]) -> Writes:
     tasks = Tasks(table, Budget())
     for key, value in changelog.items():
         if key == CHECKPOINT:
+            continue
+        if key.startswith(LEASES):
+            tasks.set_lease(key, decode(LEASE_DECODER, value) if value else None)
             continue
         if old := table.get(key):
             tasks.delete(key, decode(ROW_DECODER, old))

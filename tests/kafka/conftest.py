@@ -34,4 +34,4 @@ def brokers(tmp_path_factory):
 def stage(brokers, tmp_path):
     with Stage(brokers, tmp_path) as stage:
         yield stage
-        assert not [agent.log for agent in stage.agents if "Traceback" in agent.log]
+        assert not [agent.log for agent in stage.agents if "\nTraceback" in agent.log]

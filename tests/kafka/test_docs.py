@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.pages import PAGES, examples
+from tests.support.processes import DUELINE
 
 
 def steps(language, text):
@@ -28,6 +29,9 @@ def test_the_examples_print_what_the_page_says(stage, page, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for language, text in examples(page, "python", "console"):
         text = re.sub(r'"dueline(?=[".])', f'"{namespace}', text.replace("localhost:9092", brokers))
+        if text.startswith("# tasks.py"):
+            Path("tasks.py").write_text(text)
+            stage.serve([*DUELINE, "worker", "tasks:app"])
         for command, printed in steps(language, text):
             ended = subprocess.run(command, capture_output=True, text=True, timeout=90)
             expected = "".join(re.escape(line).replace("…", ".*") + "\n" for line in printed)

@@ -24,7 +24,7 @@ from dueline_agents.cluster import Cluster
 from dueline_agents.local import LocalBroker, free_port
 from tests.support.processes import DUELINE, Server, run_dueline
 
-ROLES = ["scheduler", "client", "consumer", "operator", "admin"]
+ROLES = ["scheduler", "client", "consumer", "worker", "operator", "admin"]
 PASSWORD = "open-sesame"
 LOGIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 
@@ -120,6 +120,12 @@ def test_the_whole_flow_with_least_privilege(secured, tmp_path, request):
         assert client.reschedule("moves", delay=0)
         assert next(consumer.executions("mailer", queue="mail")).task_id == "moves"
         second.await_log("do not let this agent write to dueline.executions.barred")
+        worker = Server(
+            [*DUELINE, "worker", "tests.support.handlers:app", "--config", "worker.toml"], tmp_path / "w.log"
+        )
+        request.addfinalizer(worker.kill)
+        assert client.schedule("handled", handler="work", payload=0)
+        assert client.wait("handled", timeout=60).state == "succeeded"
         assert client.get("waits").waiting_for == "topic"
         with pytest.raises(ConfigError, match=r"denies access to dueline\.commands"):
             consumer.cancel("waits")

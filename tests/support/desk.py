@@ -35,8 +35,8 @@ class Desk:
         self.table = table or MemoryTable()
         self.log = []
         self.changelog = {}
-        self.open_queues = {}
-        self._policy = Policy(keep_ms, 24 * HOUR, manual)
+        self.open_outlets = {}
+        self._policy = Policy(keep_ms, 14 * 24 * HOUR, 24 * HOUR, manual)
         self._budget = budget or Budget()
         self._number = number
         self._layout = layout
@@ -52,7 +52,7 @@ class Desk:
         checkpoint = read_checkpoint(self.table) or Checkpoint("topic", layout=self._layout)
         self._starts += 1
         self.partition = Partition(
-            self._number, self.table, checkpoint, self._policy, self._budget, self.open_queues, f"start-{self._starts}"
+            self._number, self.table, checkpoint, self._policy, self._budget, self.open_outlets, f"start-{self._starts}"
         )
         self.partition.inbox.extend(self.log[checkpoint.next_offset :])
 
@@ -68,13 +68,13 @@ class Desk:
             outbox = self.partition.cycle()
             self.table.write(outbox.writes)
             self.changelog.update(outbox.rows)
-            for queue in outbox.queues:
-                self.open_queues.setdefault(queue, True)
+            for queue in outbox.outlets:
+                self.open_outlets.setdefault(queue, True)
             if (offset := self.partition.seek_to) is not None:
                 self.partition.seek_to = None
                 self.partition.inbox.extend(self.log[offset:])
             published.cycles += 1
-            published.executions += [wire(execution) for execution, _ in outbox.executions]
+            published.executions += [wire(execution) for _, execution, _ in outbox.executions]
             published.replies += [wire(reply) for replies in outbox.replies.values() for reply in replies]
             published.rejections += [wire(rejection) for rejection, _ in outbox.rejections]
             published.events += wire(outbox.events)

@@ -61,6 +61,14 @@ class Stage(contextlib.ExitStack):
         self.agents.append(agent)
         return agent.await_log("Running") if wait else agent
 
+    def start_worker(self, *flags):
+        worker = self.serve([*DUELINE, "worker", "tests.support.handlers:app", *self.flags, *flags])
+        self.agents.append(worker)
+        return worker.await_log("Worker")
+
+    def events(self, kind):
+        return [event for array in self.values(self.names.events) for event in array if event["type"] == kind]
+
     def write(self, commands, producer=None):
         producer = self.producer if producer is None else producer
         for command in commands:

@@ -23,7 +23,12 @@ def test_format_1_opens_whole(source):
     table = MemoryTable()
     table.write(replay(table, stored(source)) if source.startswith("changelog") else stored(source))
     desk = Desk(table)
-    assert [desk.ask("get", task_id)["task"]["state"] for task_id in ("done", "canceled")] == ["emitted", "canceled"]
+    states = ["canceled", "running", "failed", "retry_wait", "succeeded", "pending"]
+    tasks = {task_id: desk.ask("get", task_id)["task"] for task_id in ("done", *states)}
+    assert [task["state"] for task in tasks.values()] == ["emitted", *states]
+    assert (tasks["failed"]["last_error"], tasks["succeeded"]["result"]) == ("boom", [1])
+    assert tasks["pending"]["waiting_for"] == "resume"
+    assert desk.ask("schedule", "canceled", idempotency_key="refused")["error"]["code"] == "already_exists"
     fields = {"tenant": "acme", "queue": "mail", "priority": -5, "execute_at": T + HOUR, "payload": {"booking": 7}}
     repeat = desk.ask("schedule", "größe", **fields, start_within_ms=60_000, idempotency_key="k")
     run = {"task_id": "größe", "dispatched_at": T + HOUR, "run_id": repeat["run_id"]}

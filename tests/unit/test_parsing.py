@@ -60,7 +60,10 @@ def with_payload(text):
         (schedule(tenant="a/b"), "`tenant` must be"),
         *((schedule(**{name: 1}), f"`{name}` is not supported") for name in sorted(RESERVED_FIELDS[Schedule])),
         *((schedule(type=name), f"`{name}` is not supported") for name in sorted(RESERVED_TYPES)),
-        (schedule(type="cancel", interrupt=True), "`interrupt` is not supported"),
+        (schedule(target={"type": "webhook", "url": "x"}), "`webhook` is not supported"),
+        (schedule(target={"type": "handler"}), "missing required field `name`"),
+        (schedule(target={"type": "handler", "name": "a"}, retry={"factor": 0}), "retry.factor"),
+        (schedule(timeout_ms=5), "`timeout_ms` needs a `target`"),
     ],
 )
 def test_a_bad_record_is_refused_with_its_cause(value, cause):
@@ -124,8 +127,33 @@ anything = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=4,
 )
-names = [*Schedule.__struct_fields__, "command", "partition", "offset", "appended_ms", "count", "token", "sent_ms"]
-kinds = ["schedule", "reschedule", "cancel", "get", "poll", "tick", "layout", "forwarded"]
+names = [
+    *Schedule.__struct_fields__,
+    "run_id",
+    "size",
+    "command",
+    "partition",
+    "offset",
+    "appended_ms",
+    "count",
+    "token",
+    "sent_ms",
+]
+kinds = [
+    "schedule",
+    "reschedule",
+    "cancel",
+    "get",
+    "poll",
+    "start",
+    "finish",
+    "retry",
+    "pause_queue",
+    "window",
+    "tick",
+    "layout",
+    "forwarded",
+]
 near_commands = st.builds(
     lambda kind, fields: json.dumps({"type": kind, "task_id": "a", **fields}).encode(),
     st.sampled_from(kinds),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from dueline.core.transitions import diagram
 from dueline.settings import Settings, load_settings
 from dueline_agents.cli import main
 from dueline_topics import Code, Command, asyncapi
@@ -39,16 +40,25 @@ def test_the_asyncapi_document_is_up_to_date():
     assert (ROOT / "topics/asyncapi.yaml").read_text() == asyncapi.render(), "run `make asyncapi`"
 
 
+def test_the_docs_draw_the_table_of_transitions():
+    assert examples(ROOT / "docs/retries.md", "mermaid") == [("mermaid", diagram())]
+
+
 def test_the_compose_file_is_valid():
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if not shutil.which(compose[0]) or subprocess.run([*compose, "version"], capture_output=True).returncode:
         pytest.skip("needs Docker Compose: install it with Docker, or `docker-compose` from conda-forge")
     services = json.loads(subprocess.check_output([*compose, "config", "--format", "json"], cwd=ROOT))["services"]
     for name, service in services.items():
-        assert name == "init" or {"healthcheck", "restart"} <= service.keys()
+        assert name in ("init", "worker") or {"healthcheck", "restart"} <= service.keys()
         if "build" in service:
             assert_is_valid_usage(service["command"])
-    volumes = [volume["source"] for service in services.values() for volume in service.get("volumes", [])]
+    volumes = [
+        volume["source"]
+        for service in services.values()
+        for volume in service.get("volumes", [])
+        if volume["type"] == "volume"
+    ]
     assert sorted(volumes) == ["kafka", "scheduler-1", "scheduler-2"]
 
 

@@ -1,10 +1,19 @@
 """An ordinary mistake gets a message and the right exit status."""
 
+import logging
+
 import pytest
 from click.testing import CliRunner
 
 from dueline_agents.cli import main
 from dueline_agents.local import free_port
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_it_was(monkeypatch):
+    """Commands set up logging for the whole process."""
+    monkeypatch.setattr(logging.getLogger("dueline"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("dueline"), "propagate", True)
 
 
 def run(line):
@@ -24,6 +33,7 @@ def run(line):
         ("reschedule a", "--at or --in"),
         ("get a --config missing.toml", "cannot read missing.toml"),
         ("scheduler", "--state-dir"),
+        ("schedule a --lease 5s", "needs a `target`"),
         ("init --print --check", "not both"),
         ("init --partitions 0", "range"),
     ],
@@ -38,6 +48,15 @@ def test_with_no_broker_each_command_says_so(line, monkeypatch):
     monkeypatch.setenv("DUELINE_TIMEOUT", "200ms")
     result = run(line)
     assert (result.exit_code, "no Kafka broker answered at 127.0.0.1" in result.stderr) == (1, True), result.output
+
+
+@pytest.mark.parametrize(
+    ("reference", "cause"),
+    [("tasks", "not MODULE:APP"), ("no.such:app", "no module no.such"), ("json:loads", "no dueline.App")],
+)
+def test_a_worker_names_an_app_that_it_cannot_find(reference, cause):
+    result = run(f"worker {reference}")
+    assert (result.exit_code, cause in result.stderr) == (1, True), result.output
 
 
 def test_init_prints_without_a_broker():

@@ -1,9 +1,26 @@
 """The wire contract: topic names and settings, message types, limits and the partitioner."""
 
-from dueline_topics.commands import Cancel, Command, Get, Poll, Reschedule, Schedule, TaskCommand
+from dueline_topics.commands import (
+    Cancel,
+    Command,
+    Finish,
+    Get,
+    HandlerTarget,
+    Heartbeat,
+    PauseQueue,
+    Poll,
+    QueueCommand,
+    Reschedule,
+    ResumeQueue,
+    Retry,
+    RetryTask,
+    Schedule,
+    Start,
+    TaskCommand,
+)
 from dueline_topics.names import Names
 from dueline_topics.partitioner import partition_of
-from dueline_topics.records import Code, Event, Execution, Refusal, Rejection, Reply, State, Task
+from dueline_topics.records import Code, Event, Execution, Offer, Refusal, Rejection, Reply, State, Task
 
 __all__ = [
     "Cancel",
@@ -11,14 +28,24 @@ __all__ = [
     "Command",
     "Event",
     "Execution",
+    "Finish",
     "Get",
+    "HandlerTarget",
+    "Heartbeat",
     "Names",
+    "Offer",
+    "PauseQueue",
     "Poll",
+    "QueueCommand",
     "Refusal",
     "Rejection",
     "Reply",
     "Reschedule",
+    "ResumeQueue",
+    "Retry",
+    "RetryTask",
     "Schedule",
+    "Start",
     "State",
     "Task",
     "TaskCommand",

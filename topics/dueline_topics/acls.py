@@ -5,12 +5,14 @@ from typing import Literal
 
 from dueline_topics.names import Names
 
+Role = Literal["scheduler", "client", "consumer", "worker", "operator"]
+
 
 @dataclass(frozen=True, slots=True)
 class Grant:
     """Kafka lets whoever may read or write a resource describe it too."""
 
-    role: Literal["scheduler", "client", "consumer", "operator"]
+    role: Role
     resource: Literal["topic", "group", "transactional-id"]
     name: str
     operations: tuple[str, ...]
@@ -23,17 +25,27 @@ def grants(names: Names) -> list[Grant]:
         Grant("scheduler", "topic", names.commands, ("Read", *publish)),
         Grant("scheduler", "topic", names.changelog, ("Read", *publish)),
         Grant("scheduler", "topic", names.executions(), ("Create", *publish), prefixed=True),
+        Grant("scheduler", "topic", names.offers(""), ("Create", *publish), prefixed=True),
         Grant("scheduler", "topic", names.replies, publish),
         Grant("scheduler", "topic", names.rejected, publish),
         Grant("scheduler", "topic", names.events, publish),
         Grant("scheduler", "group", names.scheduler_group, ("Read",)),
         # The prefix lets an agent fence the one whose partition it takes.
         Grant("scheduler", "transactional-id", names.agent(""), ("Write",), prefixed=True),
-        Grant("client", "topic", names.commands, ("Write",)),
-        Grant("client", "topic", names.replies, ("Read",)),
-        Grant("client", "group", names.reader_group, ("Describe",)),
+        *_to_command("client", names),
+        *_to_command("worker", names),
+        Grant("worker", "topic", names.offers(""), ("Read",), prefixed=True),
+        Grant("worker", "group", names.worker_group(""), ("Read",), prefixed=True),
         Grant("consumer", "topic", names.executions(), ("Read",), prefixed=True),
         Grant("consumer", "group", names.consumer_group(""), ("Read",), prefixed=True),
         Grant("operator", "topic", f"{names.namespace}.", ("Read", "DescribeConfigs"), prefixed=True),
         Grant("operator", "group", f"{names.namespace}.", ("Describe",), prefixed=True),
+    ]
+
+
+def _to_command(role: Role, names: Names) -> list[Grant]:
+    return [
+        Grant(role, "topic", names.commands, ("Write",)),
+        Grant(role, "topic", names.replies, ("Read",)),
+        Grant(role, "group", names.reader_group, ("Describe",)),
     ]

@@ -8,10 +8,11 @@ from msgspec import json, yaml
 
 from dueline_topics.commands import Command
 from dueline_topics.names import Names
-from dueline_topics.records import Event, Execution, Rejection, Reply
+from dueline_topics.records import Event, Execution, Offer, Rejection, Reply
 
 _MESSAGES: dict[str, Any] = {kind.__struct_config__.tag: kind for kind in get_args(Command)} | {
     "execution": Execution,
+    "offer": Offer,
     "replies": list[Reply],
     "rejection": Rejection,
     "events": list[Event],
@@ -37,6 +38,7 @@ def document() -> dict[str, Any]:
         "commands": _channel(names.commands, "Keyed by task id, and partitioned by murmur2.", *commands),
         "executions": _channel(names.executions(), "The default queue. Keyed by task id.", "execution"),
         "queue": _channel(names.executions("{queue}"), "Any other queue. Keyed by task id.", "execution"),
+        "offers": _channel(names.offers("{queue}"), "Tasks with a target. Keyed by task id.", "offer"),
         "replies": _channel(names.replies, "Keyed by the commands' reply_to.", "replies"),
         "rejected": _channel(names.rejected, "Keyed as the command was.", "rejection"),
         "events": _channel(names.events, "No key.", "events"),

@@ -8,10 +8,11 @@ from typing import Annotated, Final, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from dueline_topics.limits import ID_CHARS_MAX, NAME_CHARS_MAX, PRIORITY_MAX, TIME_MAX_MS
+from dueline_topics.limits import ID_CHARS_MAX, LEASE_MS_MIN, NAME_CHARS_MAX, PRIORITY_MAX, TIME_MAX_MS
 from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT
 
 NO_PAYLOAD: Final = Raw(b"null")
+LEASE_MS_DEFAULT: Final = 30_000
 
 # In Python, `$` alone also matches before a final newline.
 _END: Final = r"$(?!\n)"
@@ -44,6 +45,29 @@ Allowance = Annotated[
     int, Meta(ge=1, le=TIME_MAX_MS, description=f"a whole number of milliseconds, from 1 to {TIME_MAX_MS}")
 ]
 OnConflict = Annotated[Literal["reject", "replace"], Meta(description="'reject' or 'replace'")]
+LeaseMs = Annotated[
+    int, Meta(ge=LEASE_MS_MIN, le=TIME_MAX_MS, description=f"a whole number of milliseconds, {LEASE_MS_MIN} or more")
+]
+Outcome = Annotated[
+    Literal["succeeded", "failed", "canceled", "released"],
+    Meta(description="'succeeded', 'failed', 'canceled' or 'released'"),
+]
+
+
+class HandlerTarget(Struct, tag_field="type", tag="handler", frozen=True, forbid_unknown_fields=True):
+    """Run the task on a worker that has a handler of this name."""
+
+    name: Label
+
+
+class Retry(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The wait after attempt n is `initial_ms * factor ** (n - 1)`, capped, then cut by up to `jitter_ratio` of it."""
+
+    max_attempts: Annotated[int, Meta(ge=1, le=10**9)] = 20
+    initial_ms: Milliseconds = 1_000
+    factor: Annotated[float, Meta(ge=1, le=1_000)] = 2.0
+    max_ms: Milliseconds = 3_600_000
+    jitter_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.5
 
 
 class Envelope(Struct, kw_only=True, tag_field="type", forbid_unknown_fields=True, omit_defaults=True):
@@ -55,7 +79,7 @@ class Envelope(Struct, kw_only=True, tag_field="type", forbid_unknown_fields=Tru
 
 
 class Schedule(Envelope, tag="schedule"):
-    """Emit a task once: at `execute_at`, after `delay_ms`, or with neither, now."""
+    """Emit a task, or offer it to its `target`'s workers: at `execute_at`, after `delay_ms`, or with neither, now."""
 
     task_id: TaskId
     execute_at: Time | UnsetType = UNSET
@@ -66,10 +90,14 @@ class Schedule(Envelope, tag="schedule"):
     start_within_ms: Allowance | None = None
     on_conflict: OnConflict = "reject"
     idempotency_key: Label | None = None
+    target: HandlerTarget | None = None
+    retry: Retry | None = None
+    timeout_ms: Allowance | None = None
+    lease_ms: LeaseMs | None = None
 
 
 class Reschedule(Envelope, tag="reschedule"):
-    """Move a pending task. It keeps its priority unless one is given."""
+    """Move a task that is not running. It keeps its priority unless one is given."""
 
     task_id: TaskId
     execute_at: Time | UnsetType = UNSET
@@ -78,15 +106,64 @@ class Reschedule(Envelope, tag="reschedule"):
 
 
 class Cancel(Envelope, tag="cancel"):
-    """End a pending task, so that it is never emitted."""
+    """End a task that is not running. With `interrupt`, ask a running one to stop."""
 
     task_id: TaskId
+    interrupt: bool = False
 
 
 class Get(Envelope, tag="get"):
     """Reply with the task."""
 
     task_id: TaskId
+
+
+class RetryTask(Envelope, tag="retry"):
+    """Run a failed task again, with fresh attempts and the same `run_id`."""
+
+    task_id: TaskId
+
+
+class Start(Envelope, tag="start"):
+    """Ask for the lease on an offered run. The first to ask gets it."""
+
+    task_id: TaskId
+    run_id: Label
+    worker: Label = "a worker"
+
+
+class Heartbeat(Envelope, tag="heartbeat"):
+    """Extend a lease. The reply's `stop` says whether to stop."""
+
+    task_id: TaskId
+    run_id: Label
+    lease_token: Label
+
+
+class Finish(Envelope, tag="finish"):
+    """End an attempt. `released` does not count it, and `permanent` rules out another."""
+
+    task_id: TaskId
+    run_id: Label
+    lease_token: Label
+    outcome: Outcome
+    result: Raw = field(default_factory=lambda: NO_PAYLOAD)
+    error: str | None = None
+    logs: str | None = None
+    permanent: bool = False
+    retry_after_ms: Milliseconds | None = None
+
+
+class PauseQueue(Envelope, tag="pause_queue"):
+    """Let none of a queue's tasks start, whatever their tenant."""
+
+    queue: Name
+
+
+class ResumeQueue(Envelope, tag="resume_queue"):
+    """End a queue's pause."""
+
+    queue: Name
 
 
 class Poll(Envelope, tag="poll"):
@@ -96,16 +173,16 @@ class Poll(Envelope, tag="poll"):
     max_tasks: Annotated[int, Meta(ge=0, le=PRIORITY_MAX, description="an integer from 0 to 2^53 - 1")]
 
 
-TaskCommand = Schedule | Reschedule | Cancel | Get
-Command = TaskCommand | Poll
+TaskCommand = Schedule | Reschedule | Cancel | Get | RetryTask | Start | Heartbeat | Finish
+QueueCommand = PauseQueue | ResumeQueue
+Command = TaskCommand | QueueCommand | Poll
 
 # Names that the protocol sets aside for features that this version lacks. They are refused as such.
-RESERVED_TYPES: Final = frozenset({"pause", "resume", "trigger", "retry", "start", "heartbeat", "finish"})
+RESERVED_TYPES: Final = frozenset({"pause", "resume", "trigger"})
 RESERVED_FIELDS: Final[dict[type[Struct], frozenset[str]]] = {
     Schedule: frozenset(
         {"cron", "timezone", "every_ms", "start_at", "end_at", "max_runs", "jitter_ms", "overlap", "misfire"}
-        | {"target", "retry", "timeout_ms", "lease_ms"}
     ),
-    Cancel: frozenset({"interrupt"}),
 }
+RESERVED_TARGETS: Final = frozenset({"webhook", "script", "message"})
 TRIGGER_FIELDS: Final = ("execute_at", "delay_ms", "cron", "every_ms")

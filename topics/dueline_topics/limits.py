@@ -14,6 +14,14 @@ PRIORITY_MAX: Final = 2**53 - 1
 PAYLOAD_BYTES_MAX: Final = 256 * KIB
 PAYLOAD_DEPTH_MAX: Final = 100
 
+RESULT_BYTES_MAX: Final = 64 * KIB
+ERROR_BYTES_MAX: Final = 8 * KIB
+LOGS_BYTES_MAX: Final = 64 * KIB
+
+LEASE_MS_MIN: Final = 100
+WINDOW_MAX: Final = 10_000
+QUEUE_SETTINGS_MAX: Final = 1_000
+
 # A default broker accepts this much, so no cluster needs tuning.
 RECORD_BYTES_MAX: Final = MIB
 

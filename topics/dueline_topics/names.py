@@ -5,6 +5,7 @@ from typing import Final
 
 DEFAULT_QUEUE: Final = "default"
 DEFAULT_TENANT: Final = "default"
+OFFERS: Final = "offers."
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +38,19 @@ class Names:
         topic = f"{self.namespace}.executions"
         return topic if queue == DEFAULT_QUEUE else f"{topic}.{queue}"
 
-    def queue_topics(self, topics: list[str]) -> list[str]:
-        """Those of `topics` that carry a queue other than the default one."""
-        return sorted(topic for topic in topics if topic.startswith(f"{self.executions()}."))
+    def offers(self, queue: str = DEFAULT_QUEUE) -> str:
+        return f"{self.namespace}.{OFFERS}{queue}"
+
+    def outlet(self, outlet: str) -> str:
+        """The topic for a queue's name, or for that name after `OFFERS`."""
+        return self.offers(outlet.removeprefix(OFFERS)) if outlet.startswith(OFFERS) else self.executions(outlet)
+
+    def queue_of(self, topic: str) -> str | None:
+        """The queue whose executions or offers the topic carries, if any."""
+        queue = topic.rpartition(".")[2]
+        if topic in (self.executions(queue), self.offers(queue)):
+            return queue
+        return DEFAULT_QUEUE if topic == self.executions() else None
 
     @property
     def scheduler_group(self) -> str:
@@ -52,6 +63,9 @@ class Names:
 
     def consumer_group(self, group: str) -> str:
         return f"{self.namespace}.consumers.{group}"
+
+    def worker_group(self, queue: str) -> str:
+        return f"{self.namespace}.workers.{queue}"
 
     def agent(self, agent_id: str) -> str:
         """An agent's transactional id, by which it is known everywhere."""

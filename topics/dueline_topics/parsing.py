@@ -9,17 +9,27 @@ from msgspec import UNSET, DecodeError, Raw, Struct, ValidationError, convert, i
 from dueline_topics.commands import (
     NO_PAYLOAD,
     RESERVED_FIELDS,
+    RESERVED_TARGETS,
     RESERVED_TYPES,
     TRIGGER_FIELDS,
     Command,
+    Finish,
     Label,
     Name,
-    Poll,
     Reschedule,
     Schedule,
+    TaskCommand,
     TaskId,
 )
-from dueline_topics.limits import MESSAGE_CHARS_MAX, PAYLOAD_BYTES_MAX, PAYLOAD_DEPTH_MAX, RECORD_BYTES_MAX
+from dueline_topics.limits import (
+    ERROR_BYTES_MAX,
+    LOGS_BYTES_MAX,
+    MESSAGE_CHARS_MAX,
+    PAYLOAD_BYTES_MAX,
+    PAYLOAD_DEPTH_MAX,
+    RECORD_BYTES_MAX,
+    RESULT_BYTES_MAX,
+)
 from dueline_topics.names import DEFAULT_TENANT
 from dueline_topics.private import Forwarded, Private
 from dueline_topics.records import Code, Refusal
@@ -27,7 +37,7 @@ from dueline_topics.times import parse_time
 
 Message = Command | Private
 
-TOO_DEEP: Final = Refusal(Code.TOO_LARGE, f"payload is nested more than {PAYLOAD_DEPTH_MAX} levels deep")
+TOO_DEEP: Final = Refusal(Code.TOO_LARGE, f"a payload or result is nested more than {PAYLOAD_DEPTH_MAX} levels deep")
 
 _decode_message: Final = json.Decoder(Message).decode
 _decode_fields: Final = json.Decoder(dict[str, Raw]).decode
@@ -36,6 +46,7 @@ _PUBLIC_TYPES: Final = ", ".join(kind.__struct_config__.tag for kind in get_args
 _FIELD_AT_FAULT: Final = re.compile(r" - at `\$\.(\w+)`$")
 _SHALLOW_BYTES: Final = 2 * PAYLOAD_DEPTH_MAX  # Too short to be nested too deep.
 _SURROGATE: Final = re.compile(rb"\\u[dD][89a-fA-F]")
+_CUT: Final = b"\n[...]\n"
 _ESCAPE: Final = re.compile(rb"\\.")
 _NOT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -54,7 +65,7 @@ class Invalid(Struct):
     @classmethod
     def of(cls, command: Command, refusal: Refusal) -> Self:
         """For a command that was read and then refused."""
-        task_id = None if isinstance(command, Poll) else command.task_id
+        task_id = command.task_id if isinstance(command, TaskCommand) else None
         return cls(
             refusal, isinstance(command, Schedule), command.tenant, task_id, command.reply_to, command.command_id
         )
@@ -78,7 +89,15 @@ def parse(value: bytes | None, manual_clock: bool = False) -> Message | Invalid:
         if isinstance(command, Schedule):
             _settle_trigger(command, manual_clock)
             if len(command.payload) > _SHALLOW_BYTES:
-                _check_payload(command.payload)
+                _check_json("payload", command.payload, PAYLOAD_BYTES_MAX)
+            if command.target is None and (command.retry or command.timeout_ms or command.lease_ms):
+                name = next(name for name in ("retry", "timeout_ms", "lease_ms") if getattr(command, name))
+                raise _Refused(f"`{name}` needs a `target`: a task without one is done once it is emitted")
+        elif isinstance(command, Finish):
+            if len(command.result) > _SHALLOW_BYTES:
+                _check_json("result", command.result, RESULT_BYTES_MAX)
+            command.error = command.error and trimmed(command.error, ERROR_BYTES_MAX)
+            command.logs = command.logs and trimmed(command.logs, LOGS_BYTES_MAX)
         elif isinstance(command, Reschedule):
             _settle_trigger(command, manual_clock)
     except _Refused as refused:
@@ -92,6 +111,15 @@ def parse_name(text: str) -> str:
         return str(convert(text, Name))
     except ValidationError:
         raise ValueError(f"{text!r} is not {get_args(Name)[1].description}") from None
+
+
+def trimmed(text: str, bytes_max: int) -> str:
+    """Valid UTF-8 of at most that size. It keeps both ends, since a traceback has its cause at the end."""
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) > bytes_max:
+        half = (bytes_max - len(_CUT)) // 2
+        encoded = encoded[:half] + _CUT + encoded[-half:]
+    return encoded.decode(errors="ignore")
 
 
 def _decode(value: bytes) -> Message:
@@ -122,6 +150,8 @@ def _decode_field_by_field(value: bytes) -> Message:
     for name in given:
         if name in reserved:
             raise _Refused(f"the field `{name}` is not supported by this version of dueline")
+    for name in given.keys() & {"target", "retry"}:
+        given[name] = _nested(given[name])
     triggers = [name for name in TRIGGER_FIELDS if name in fields]
     if kind is Schedule and triggers and nulls.issuperset(triggers):
         raise _Refused(f"`{triggers[0]}` is null; give it a value, or leave it out to run the task now")
@@ -130,6 +160,16 @@ def _decode_field_by_field(value: bytes) -> Message:
     except ValidationError as error:
         raise _Refused(_explain(kind, str(error))) from None
     return message
+
+
+def _nested(value: Raw) -> Raw:
+    try:
+        fields = _decode_fields(value)
+    except ValidationError:
+        return value
+    if (kind := _read(fields, "type", str)) in RESERVED_TARGETS:
+        raise _Refused(f"the `target` type `{kind}` is not supported by this version of dueline")
+    return Raw(json.encode({name: raw for name, raw in fields.items() if raw != NO_PAYLOAD}))
 
 
 def _kind(name: str | None) -> type[Struct]:
@@ -175,11 +215,10 @@ def _settle_trigger(command: Schedule | Reschedule, manual_clock: bool) -> None:
             raise _Refused(f"`execute_at`: {error}") from None
 
 
-def _check_payload(payload: Raw) -> None:
-    size = len(payload)
-    if size > PAYLOAD_BYTES_MAX:
-        raise _Refused(f"payload has {size:,} bytes; the limit is {PAYLOAD_BYTES_MAX:,}", Code.TOO_LARGE)
-    if _is_too_deep(bytes(payload)):
+def _check_json(name: str, value: Raw, bytes_max: int) -> None:
+    if len(value) > bytes_max:
+        raise _Refused(f"{name} has {len(value):,} bytes; the limit is {bytes_max:,}", Code.TOO_LARGE)
+    if _is_too_deep(bytes(value)):
         raise _Refused(TOO_DEEP.message, TOO_DEEP.code)
 
 

@@ -1,10 +1,11 @@
-"""The records that agents write to the command topic for themselves and for each other."""
+"""The records that dueline's own processes write to the command topic."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from dueline_topics.commands import Milliseconds, TaskCommand
+from dueline_topics.commands import Milliseconds, Name, QueueCommand, TaskCommand
+from dueline_topics.limits import WINDOW_MAX
 
 _Position = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
@@ -34,7 +35,21 @@ class Forwarded(_Private, tag="forwarded"):
     partition: _Position
     offset: _Position
     appended_ms: Milliseconds
-    command: TaskCommand
+    command: TaskCommand | QueueCommand
 
 
-Private = Tick | Layout | Forwarded
+class Window(_Private, tag="window"):
+    """From the worker that holds this partition of a queue's offers: how many it wants on offer at once."""
+
+    queue: Name
+    size: Annotated[int, Meta(ge=1, le=WINDOW_MAX)]
+
+
+class QueuePaused(_Private, tag="queue_paused"):
+    """From partition 0, which puts a queue's pauses and resumes in one order for all."""
+
+    queue: Name
+    is_paused: bool
+
+
+Private = Tick | Layout | Forwarded | Window | QueuePaused

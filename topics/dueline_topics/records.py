@@ -7,14 +7,19 @@ from typing import Any, Final
 
 from msgspec import Raw, Struct, ValidationError, field, json
 
-from dueline_topics.commands import NO_PAYLOAD
+from dueline_topics.commands import NO_PAYLOAD, HandlerTarget, Retry
 
 
 class State(StrEnum):
-    """Where a task is in its life. Every state but `pending` is final."""
+    """Where a task is in its life. The first four are the ones that it can still leave by itself."""
 
     PENDING = "pending"
+    DISPATCHED = "dispatched"
+    RUNNING = "running"
+    RETRY_WAIT = "retry_wait"
     EMITTED = "emitted"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
     CANCELED = "canceled"
     EXPIRED = "expired"
 
@@ -26,8 +31,11 @@ class Code(StrEnum):
     TOO_LARGE = "too_large"
     ALREADY_EXISTS = "already_exists"
     NOT_FOUND = "not_found"
+    ALREADY_RUNNING = "already_running"
     ALREADY_FINISHED = "already_finished"
     IDEMPOTENCY_CONFLICT = "idempotency_conflict"
+    NOT_OFFERED = "not_offered"
+    STALE_LEASE = "stale_lease"
     FORBIDDEN = "forbidden"
     RATE_LIMITED = "rate_limited"
 
@@ -38,6 +46,13 @@ class Change(StrEnum):
     SCHEDULED = "scheduled"
     RESCHEDULED = "rescheduled"
     REPLACED = "replaced"
+    OFFERED = "offered"
+    WITHDRAWN = "withdrawn"
+    STARTED = "started"
+    INTERRUPTED = "interrupted"
+    FINISHED = "finished"
+    REAPED = "reaped"
+    RETRIED = "retried"
     CANCELED = "canceled"
     EMITTED = "emitted"
     EXPIRED = "expired"
@@ -54,7 +69,7 @@ def _exact_number(text: str) -> float | Decimal:
 _decode_json: Final = json.Decoder(float_hook=_exact_number).decode
 
 
-def _decode_payload(value: Raw) -> Any:
+def decode_exactly(value: Raw) -> Any:
     try:
         return _decode_json(value)
     except ValidationError:  # It has an integer with more digits than Python converts.
@@ -71,7 +86,7 @@ class _Carrier(_Record, kw_only=True):
     @property
     def payload(self) -> Any:
         """The decoded payload. A number whose digits a float would lose is a `Decimal`."""
-        return _decode_payload(self.payload_json)
+        return decode_exactly(self.payload_json)
 
 
 class Execution(_Carrier):
@@ -87,8 +102,29 @@ class Execution(_Carrier):
     traceparent: str | None = None
 
 
-class Task(_Carrier):
-    """A task as `get` shows it. One that has ended no longer has its payload."""
+class Offer(Execution, kw_only=True):
+    """An execution that a worker may run only once it has won `start`."""
+
+    target: HandlerTarget
+    max_attempts: int
+    timeout_ms: int | None = None
+
+
+class _Tracked(_Carrier, kw_only=True):
+    target: HandlerTarget | None = None
+    retry: Retry | None = None
+    timeout_ms: int | None = None
+    lease_ms: int | None = None
+    result_json: Raw = field(name="result", default_factory=lambda: NO_PAYLOAD)
+
+    @property
+    def result(self) -> Any:
+        """What the handler returned, decoded as the payload is."""
+        return decode_exactly(self.result_json)
+
+
+class Task(_Tracked):
+    """A task as `get` shows it. One that has ended no longer has its payload, unless it failed."""
 
     task_id: str
     tenant: str
@@ -102,9 +138,10 @@ class Task(_Carrier):
     attempt: int
     start_within_ms: int | None = None
     waiting_for: str | None = None
+    last_error: str | None = None
 
 
-class Event(_Carrier):
+class Event(_Tracked):
     """One change to a task. Only `scheduled` carries the payload.
 
     `revision` rises with every change to an id for as long as the scheduler remembers it, so among the
@@ -122,6 +159,11 @@ class Event(_Carrier):
     at: int
     revision: int
     start_within_ms: int | None = None
+    attempt: int | None = None
+    worker: str | None = None
+    outcome: str | None = None
+    error: str | None = None
+    logs: str | None = None
 
 
 class Refusal(_Record):
@@ -142,6 +184,10 @@ class Reply(_Record):
     execute_at: int | None = None
     run_id: str | None = None
     task: Task | None = None
+    lease_token: str | None = None
+    attempt: int | None = None
+    lease_ms: int | None = None
+    stop: bool | None = None
 
     def __bool__(self) -> bool:
         return self.ok

@@ -87,5 +87,5 @@ def topic_specs(names: Names) -> list[TopicSpec]:
         # Only closed segments are compacted, and a restore reads whatever has not been.
         TopicSpec(names.changelog, _TABLE, hints=(("segment.bytes", str(128 * MIB)),)),
         TopicSpec(names.replies, _STREAM, is_aligned=False),
-        *map(stream_spec, (names.executions(), names.rejected, names.events)),
+        *map(stream_spec, (names.executions(), names.offers(), names.rejected, names.events)),
     ]

@@ -8,17 +8,24 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import click
 
+from dueline import App
 from dueline.settings import Settings
-from dueline_agents.cli.options import PARTITIONS, with_settings
+from dueline.worker import Worker, load_app
+from dueline_agents.cli.options import DURATION, NAME, PARTITIONS, with_settings
 from dueline_agents.cli.signals import stop_on_signals
 from dueline_agents.logs import log_to_stderr
 from dueline_agents.provisioning import provision
+from dueline_topics.names import DEFAULT_QUEUE
 
+_CONCURRENCY = 16
+_DEV_GRACE_S = 5
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -39,16 +46,70 @@ def scheduler(settings: Settings) -> None:
 @click.option("--data-dir", type=_FOLDER, default=".dueline", show_default=True, help="Where data is kept.")
 @click.option("--kafka-port", type=click.IntRange(1, 65535), default=9092, show_default=True)
 @click.option("--partitions", type=PARTITIONS, help="For a new namespace.  [default: 4]")
+@click.argument("reference", metavar="[MODULE:APP]", required=False)
 @with_settings
-def dev(settings: Settings, data_dir: Path, kafka_port: int, partitions: int | None) -> None:
-    """Run Kafka and a scheduler on loopback. With --brokers, use that Kafka."""
+def dev(settings: Settings, data_dir: Path, kafka_port: int, partitions: int | None, reference: str | None) -> None:
+    """Run Kafka and a scheduler on loopback, and a worker for the app's queues. With --brokers, use that Kafka."""
+    app = load_app(reference) if reference else None
+    if app is not None:
+        settings = _settings_of(app)
     log_to_stderr()
-    with stop_on_signals() as stop, _kafka(settings, data_dir / "kafka", kafka_port) as settings:
+    with (
+        stop_on_signals() as stop,
+        _kafka(settings, data_dir / "kafka", kafka_port) as settings,
+        ThreadPoolExecutor(1) as pool,
+    ):
         provision(settings, partitions)
         flags = f"--brokers {settings.brokers} --namespace {settings.namespace}"
         click.echo(f"Kafka is at {settings.brokers}. Stop with Ctrl-C. In another terminal, try:")
         click.echo(f"  dueline schedule hello --in 5s {flags}\n  dueline tail {flags}")
-        _run_agent(settings, data_dir / "scheduler", stop)
+        if app is None or reference is None:
+            _run_agent(settings, data_dir / "scheduler", stop)
+            return
+        # The agent outlasts the worker, to answer its last commands.
+        stop_agent = threading.Event()
+        agent = pool.submit(_run_agent, settings, data_dir / "scheduler", stop_agent)
+        agent.add_done_callback(lambda _: stop.set())
+        try:
+            Worker(reference, settings, sorted({DEFAULT_QUEUE, *app.queues()}), _CONCURRENCY, 1).run(stop, _DEV_GRACE_S)
+        finally:
+            stop_agent.set()
+        agent.result()
+
+
+@click.command()
+@click.argument("reference", metavar="MODULE:APP")
+@click.option(
+    "--queue", "queues", type=NAME, multiple=True, default=[DEFAULT_QUEUE], show_default=True, help="May be repeated."
+)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 10_000),
+    default=_CONCURRENCY,
+    show_default=True,
+    help="Attempts at once in each process.",
+)
+@click.option("--processes", type=click.IntRange(1, 256), default=1, show_default=True, help="How many run handlers.")
+@click.option(
+    "--grace", type=DURATION, default="25s", show_default=True, help="How long attempts get to end after SIGTERM."
+)
+@with_settings
+def worker(
+    settings: Settings, reference: str, queues: tuple[str, ...], concurrency: int, processes: int, grace: timedelta
+) -> None:
+    """Run an app's handlers. MODULE is looked for in the current folder first.
+
+    \b
+    dueline worker tasks:app --queue default --queue mail
+    """
+    app = load_app(reference)
+    settings = _settings_of(app)
+    log_to_stderr()
+    if not app.queues().intersection(queues):
+        used = ", ".join(sorted(app.queues())) or "none"
+        click.echo(f"Warning: no handler of {reference} is declared for these queues; its queues are: {used}", err=True)
+    with stop_on_signals() as stop:
+        Worker(reference, settings, queues, concurrency, processes).run(stop, grace.total_seconds())
 
 
 @click.command()
@@ -68,6 +129,11 @@ def demo(settings: Settings) -> None:
             stack.callback(Cluster(settings).delete_namespace)
         provision(settings, partitions=1)
         run_demo(settings, folder / "scheduler", click.echo)
+
+
+def _settings_of(app: App) -> Settings:
+    flags = click.get_current_context().params
+    return app.settings_with(**{name: flags[name] for name in ("brokers", "namespace", "config")})
 
 
 def _names_brokers() -> bool:
@@ -96,4 +162,4 @@ def _run_agent(settings: Settings, state_dir: Path, stop: threading.Event) -> No
     Agent(settings, state_dir).run(stop)
 
 
-COMMANDS = (scheduler, dev, demo)
+COMMANDS = (scheduler, worker, dev, demo)

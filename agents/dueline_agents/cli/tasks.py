@@ -8,8 +8,9 @@ from typing import Any
 import click
 from msgspec import structs
 
-from dueline import Client, Reply, Task
-from dueline.client.encoding import duration_field
+from dueline import Client, Reply, Retry, Task
+from dueline.client.encoding import duration_field, given, schedule_fields
+from dueline.client.link import Link
 from dueline.errors import DeliveryError
 from dueline.settings import Settings
 from dueline_agents.cli.options import DURATION, NAME, PAYLOAD, TIME, json_option, with_settings
@@ -51,8 +52,12 @@ _timing = _all(
 @click.option("--start-within", type=DURATION, help="Let it expire rather than run later than this.")
 @click.option("--on-conflict", type=click.Choice(["reject", "replace"]), help="If the id is pending.")
 @click.option("--idempotency-key", metavar="KEY", help="Makes a repeat of this command harmless.")
+@click.option("--handler", metavar="NAME", help="Run it on a worker with this handler.")
+@click.option("--max-attempts", type=int, help="With --handler.  [default: 20]")
+@click.option("--attempt-timeout", type=DURATION, help="With --handler: the limit on one attempt.")
+@click.option("--lease", type=DURATION, help="With --handler: the limit on a worker's silence.  [default: 30s]")
 @_common
-def schedule(delay: timedelta | None, start_within: timedelta | None, **flags: Any) -> None:
+def schedule(max_attempts: int | None, attempt_timeout: timedelta | None, **flags: Any) -> None:
     """Schedule tasks. With neither --at nor --in, they are due now.
 
     An ID of - reads ids from standard input, one a line.
@@ -61,31 +66,32 @@ def schedule(delay: timedelta | None, start_within: timedelta | None, **flags: A
     dueline schedule remind-7 --in 10m --payload '{"booking": 7}'
     dueline schedule report --at 2030-01-31T09:00:00+01:00 --priority 5
     """
-    delay_ms, start_within_ms = duration_field("--in", delay), duration_field("--start-within", start_within)
-    _run("schedule", delay_ms=delay_ms, start_within_ms=start_within_ms, **flags)
+    retry = None if max_attempts is None else Retry(max_attempts=max_attempts)
+    _run(**schedule_fields(retry=retry, timeout=attempt_timeout, **flags))
 
 
 @click.command()
 @_timing
 @_common
 def reschedule(delay: timedelta | None, **flags: Any) -> None:
-    """Move pending tasks to another time.
+    """Move tasks that are not running to another time.
 
     An ID of - reads ids from standard input, one a line.
     """
     if delay is None and flags["execute_at"] is None:
         raise click.UsageError("give the new time with --at or --in")
-    _run("reschedule", delay_ms=duration_field("--in", delay), **flags)
+    _run(type="reschedule", delay_ms=duration_field("--in", delay), **flags)
 
 
 @click.command()
+@click.option("--interrupt", is_flag=True, help="Ask a running task to stop.")
 @_common
 def cancel(**flags: Any) -> None:
-    """Cancel pending tasks.
+    """Cancel tasks that are not running.
 
     An ID of - reads ids from standard input, one a line.
     """
-    _run("cancel", **flags)
+    _run(type="cancel", **flags)
 
 
 @click.command()
@@ -95,17 +101,41 @@ def get(**flags: Any) -> None:
 
     An ID of - reads ids from standard input, one a line.
     """
-    _run("get", **flags)
+    _run(type="get", **flags)
 
 
-def _run(kind: str, settings: Settings, task_ids: tuple[str, ...], as_json: bool, **fields: object) -> None:
-    given = {name: value for name, value in fields.items() if value is not None}
-    if "execute_at" in given and "delay_ms" in given:
+@click.command()
+@_common
+def retry(**flags: Any) -> None:
+    """Run failed tasks again, with fresh attempts.
+
+    An ID of - reads ids from standard input, one a line.
+    """
+    _run(type="retry", **flags)
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["pause", "resume"]))
+@click.argument("name", metavar="QUEUE", type=NAME)
+@json_option
+@with_settings
+def queue(settings: Settings, action: str, name: str, as_json: bool) -> None:
+    """Pause or resume a queue. While it is paused none of its tasks start, and running ones go on."""
+    with Client.on(Link(settings)) as client:
+        reply = client.pause_queue(name) if action == "pause" else client.resume_queue(name)
+    if not reply:
+        raise click.ClickException(str(reply.message))
+    print_json(reply) if as_json else print_line(f"{name}: {action}d")
+
+
+def _run(settings: Settings, task_ids: tuple[str, ...], as_json: bool, **fields: object) -> None:
+    fields = given(**fields)
+    if "execute_at" in fields and "delay_ms" in fields:
         raise click.UsageError("give --at or --in, not both")
     ids = [each for task_id in task_ids for each in (_read_ids() if task_id == "-" else [task_id])]
-    with Client.from_settings(settings) as client:
+    with Client.on(Link(settings)) as client:
         try:
-            replies = client.submit({"type": kind, "task_id": task_id, **given} for task_id in ids)
+            replies = client.submit({"task_id": task_id, **fields} for task_id in ids)
         except KeyboardInterrupt:
             raise click.ClickException("interrupted; a command that Kafka already has will still take effect") from None
         except DeliveryError as error:
@@ -143,21 +173,26 @@ def _show(task_id: str, reply: Reply, as_json: bool) -> None:
 
 
 def _show_task(task: Task) -> None:
-    print_line(f"{task.task_id}: {task.state}" + (f", waiting for its {task.waiting_for}" if task.waiting_for else ""))
+    print_line(f"{task.task_id}: {task.state}" + (f", waiting for: {task.waiting_for}" if task.waiting_for else ""))
     details = {
         "execute_at": format_time(task.execute_at),
         "start_within": task.start_within_ms and f"{task.start_within_ms}ms",
         "priority": task.priority,
         "queue": task.queue,
         "tenant": task.tenant,
+        "handler": task.target and task.target.name,
+        "attempt": task.retry and f"{task.attempt} of {task.retry.max_attempts}",
         "run_id": task.run_id,
         "created_at": format_time(task.created_at),
         "updated_at": format_time(task.updated_at),
         "payload": None if task.payload_json == NO_PAYLOAD else one_line(task.payload_json),
+        "result": None if task.result_json == NO_PAYLOAD else one_line(task.result_json),
+        "last_error": task.last_error,
     }
     for name, value in details.items():
         if value is not None:
-            print_line(f"  {name:<13}{value}")
+            for number, line in enumerate(str(value).rstrip("\n").split("\n")):
+                print_line(f"  {'' if number else name:<13}{line}")
 
 
-COMMANDS = (schedule, reschedule, cancel, get)
+COMMANDS = (schedule, reschedule, cancel, get, retry, queue)

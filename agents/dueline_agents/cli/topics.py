@@ -26,7 +26,7 @@ from dueline_topics.times import format_time
 
 @click.command()
 @click.option("--partitions", type=PARTITIONS, help="How many agents can share the work.  [default: 4]")
-@click.option("--queue", "queues", type=NAME, multiple=True, help="Also this queue's topic. May be repeated.")
+@click.option("--queue", "queues", type=NAME, multiple=True, help="Also this queue's topics. May be repeated.")
 @click.option("--print", "only_print", is_flag=True, help="Print topics and ACLs for someone else to create.")
 @click.option("--check", "only_check", is_flag=True, help="Check the topics, and change nothing.")
 @click.option("--replication-factor", type=click.IntRange(1), help="For --print, which asks no broker.  [default: 3]")
@@ -60,7 +60,7 @@ def init(
 @json_option
 @with_settings
 def status(settings: Settings, as_json: bool) -> None:
-    """Show topics, agents and lag. Exits 1 if something is wrong."""
+    """Show topics, agents, workers and lag. Exits 1 if something is wrong."""
     report = read_status(settings)
     if as_json:
         print_json(report)
@@ -68,14 +68,22 @@ def status(settings: Settings, as_json: bool) -> None:
         print_table(["Topic", "Partitions", "Replicas"], [(t.name, t.partitions, t.replicas) for t in report.topics])
         if report.agents:
             click.echo()
-            rows = [(a.name, a.host, ", ".join(map(str, a.partitions)) or "none (spare)") for a in report.agents]
-            print_table(["Agent", "Host", "Partitions"], rows)
+            print_table(["Agent", "Host", "Partitions"], [(a.name, a.host, _held(a.partitions)) for a in report.agents])
+        if report.workers:
+            click.echo()
+            print_table(
+                ["Worker", "Queue", "Partitions"], [(w.name, w.queue, _held(w.partitions)) for w in report.workers]
+            )
         click.echo()
         print_table(["Partition", "Lag", "Agent"], [(p.partition, p.lag, p.agent or "none") for p in report.partitions])
     for problem in report.problems:
         click.echo(f"Problem: {problem}", err=True)
     if report.problems:
         sys.exit(1)
+
+
+def _held(partitions: list[int]) -> str:
+    return ", ".join(map(str, partitions)) or "none (spare)"
 
 
 @click.command()
@@ -118,7 +126,8 @@ def _describe(record: Execution | Event | Rejection) -> str:
         return f"{where}  {record.error.code}: {record.error.message}  {(record.command or '')[:200]}"
     name = record.task_id if record.tenant == DEFAULT_TENANT else f"{record.tenant}/{record.task_id}"
     if isinstance(record, Event):
-        return f"{format_time(record.at)}  {name}  {record.type}  due at {format_time(record.execute_at)}"
+        cause = (record.error or "").strip().rpartition("\n")[2]
+        return f"{format_time(record.at)}  {name}  {record.type}: {record.state}  {cause}".rstrip()
     payload = "" if record.payload_json == NO_PAYLOAD else f"  {one_line(record.payload_json)}"
     return f"{format_time(record.dispatched_at)}  {name}  priority {record.priority}{payload}"
 

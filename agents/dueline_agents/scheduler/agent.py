@@ -23,7 +23,7 @@ from dueline_agents.scheduler.store import StoreError
 from dueline_agents.scheduler.ticker import monotonic_ms
 from dueline_agents.scheduler.watchdog import Watchdog
 from dueline_topics.limits import MIB
-from dueline_topics.names import DEFAULT_QUEUE
+from dueline_topics.names import DEFAULT_QUEUE, OFFERS
 
 _COMMANDS_PER_CYCLE_MAX: Final = 8_000
 _CHANGES_PER_TRANSACTION_MAX: Final = 8_000
@@ -74,7 +74,7 @@ class Agent:
             self._publisher = Publisher(Contact(self._settings), names, agent)
             stack.callback(self._publisher.close)
             self._queues = Queues(self._settings, cluster, background)
-            self._queues.want([DEFAULT_QUEUE])
+            self._queues.want([DEFAULT_QUEUE, OFFERS + DEFAULT_QUEUE])
             self._seats = Seats(self._settings, folder, cluster, background, self._publisher, self._queues)
             stack.callback(self._seats.close)
             while not (stop.is_set() or self._seats.group.expulsion.has_happened()):
@@ -120,12 +120,14 @@ class Agent:
                 seat.partition.share_layout(self._seats.topic_size)
                 if seat.partition.has_work():
                     with self._guarding(number):
-                        self._queues.want(seat.decide().queues)
+                        self._queues.want(seat.decide().outlets)
                 self._seats.seek(seat)
             if outbox := seat.unsent:
                 yield number, outbox
                 changes += outbox.changes
                 size_bytes += outbox.size_bytes
+        for seat in self._seats.running.values():
+            seat.prepare()
 
     def _tick(self) -> int:
         """Send the ticks that are needed. Returns how long the loop may sleep."""

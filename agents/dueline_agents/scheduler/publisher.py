@@ -130,9 +130,9 @@ class Publisher:
 
     def _produce(self, number: int, outbox: Outbox, ends: dict[int, int]) -> None:
         names, produce = self._names, self._producer.produce
-        topics = {queue: names.executions(queue) for queue in {each.queue for each, _ in outbox.executions}}
-        for execution, traceparent in outbox.executions:
-            topic, key = topics[execution.queue], execution.task_id.encode()
+        topics = {outlet: names.outlet(outlet) for outlet in {outlet for outlet, _, _ in outbox.executions}}
+        for outlet, execution, traceparent in outbox.executions:
+            topic, key = topics[outlet], execution.task_id.encode()
             if traceparent is None:
                 produce(topic, _encode(execution), key, number)
             else:

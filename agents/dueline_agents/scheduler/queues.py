@@ -21,7 +21,7 @@ class Queues:
 
     def __init__(self, settings: Settings, cluster: Cluster, background: Executor) -> None:
         self.is_open: dict[str, bool] = {}
-        """A queue is missing until its first check has ended."""
+        """By outlet. One is missing until its first check has ended."""
         self._settings = settings
         self._cluster = cluster
         self._background = background
@@ -33,8 +33,8 @@ class Queues:
     def is_busy(self) -> bool:
         return self._check is not None
 
-    def want(self, queues: Iterable[str]) -> None:
-        self._wanted.update(queue for queue in queues if queue not in self.is_open)
+    def want(self, outlets: Iterable[str]) -> None:
+        self._wanted.update(outlet for outlet in outlets if outlet not in self.is_open)
 
     def forget(self) -> None:
         """Trust no earlier check."""
@@ -60,10 +60,10 @@ class Queues:
         names = self._settings.names
         try:
             partitions = self._cluster.partition_count()
-            existing = {names.executions(), *self._cluster.queue_topics()}
+            existing = set(self._cluster.queue_topics())
         except DuelineError as error:
             return dict.fromkeys(queues, str(error))
-        return {queue: self._obstacle(names.executions(queue), partitions, existing) for queue in queues}
+        return {queue: self._obstacle(names.outlet(queue), partitions, existing) for queue in queues}
 
     def _obstacle(self, name: str, partitions: int, existing: set[str]) -> str | None:
         spec, limit = stream_spec(name), self._settings.queues_max
@@ -72,7 +72,7 @@ class Queues:
                 topic = self._cluster.describe(name)
             elif not self._settings.create_topics:
                 return f"{name} does not exist, and create_topics is off; run `dueline init --queue`"
-            elif len(existing) >= limit:
+            elif len(set(map(self._settings.names.queue_of, {name, *existing}))) > limit:
                 return f"there are already {limit} queues; raise queues_max, or delete an unused queue's topic"
             else:
                 topic = self._cluster.create(spec, partitions)

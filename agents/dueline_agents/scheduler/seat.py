@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, Message
+from rocksdict import WriteBatch
 
 from dueline.core import Gap, Outbox, Partition, Record
 from dueline.kafka import denial, traceparent_of
 from dueline_agents.scheduler.recovery import wall_clock_ms
-from dueline_agents.scheduler.store import Mark, Store
+from dueline_agents.scheduler.store import Mark, Store, batch_of
 from dueline_agents.scheduler.ticker import Ticker
 
 log = logging.getLogger("dueline.scheduler")
@@ -24,6 +25,7 @@ class Seat:
     committed_offset: int
     unsent: Outbox | None = None
     """Decided and not yet committed. Until it is, the partition must not be touched."""
+    batch: WriteBatch | None = None
     next_report: int = 1
     skipped_to: int = 0
 
@@ -60,10 +62,15 @@ class Seat:
             self.store.write(outbox.indexes)
         return outbox
 
+    def prepare(self) -> None:
+        """Half the cost of saving, which can be paid while the broker is busy with the transaction."""
+        if self.unsent is not None and self.batch is None:
+            self.batch = batch_of(self.unsent.writes)
+
     def save(self, changelog_offset: int) -> None:
         """Call it only after Kafka has committed `unsent`."""
         assert self.unsent is not None
-        outbox, self.unsent = self.unsent, None
+        outbox, batch, self.unsent, self.batch = self.unsent, self.batch, None, None
         self.committed_offset = outbox.next_offset
         if (total := self.partition.forwarded) >= self.next_report:
             self.next_report = 10 * total
@@ -72,4 +79,4 @@ class Seat:
                 self.partition.number,
                 total,
             )
-        self.store.write(outbox.writes, Mark(self.changelog_id, changelog_offset, wall_clock_ms()))
+        self.store.write(batch or outbox.writes, Mark(self.changelog_id, changelog_offset, wall_clock_ms()))

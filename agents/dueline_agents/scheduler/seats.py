@@ -8,8 +8,7 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import Final
 
-from dueline.core import Partition, Policy
-from dueline.durations import milliseconds
+from dueline.core import Partition
 from dueline.errors import DuelineError
 from dueline.kafka import Contact
 from dueline.settings import Settings
@@ -55,9 +54,7 @@ class Seats:
         self._publisher = publisher
         self._queues = queues
         self._memory = Memory(settings.memory_mib)
-        self._policy = Policy(
-            milliseconds(settings.keep_finished), milliseconds(settings.keep_idempotency_keys), settings.manual_clock
-        )
+        self._policy = settings.policy
         self._held: set[int] = set()
         self._store_failures: dict[int, list[float]] = {}
         self._changelog = Reader(contact, names.changelog, fetch_wait_ms=20)

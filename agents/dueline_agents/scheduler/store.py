@@ -61,6 +61,18 @@ def store_options(cache_bytes: int, write_buffer_bytes: int) -> Options:
     return options
 
 
+def batch_of(writes: Writes) -> WriteBatch:
+    batch = WriteBatch(raw_mode=True)
+    put, delete = batch.put, batch.delete
+    # RocksDB takes ascending keys several times as fast as random ones.
+    for key in sorted(writes):
+        if (value := writes[key]) is None:
+            delete(key)
+        else:
+            put(key, value)
+    return batch
+
+
 class Store:
     """A `Table`. Any method may raise `StoreError`."""
 
@@ -109,18 +121,11 @@ class Store:
             raise StoreError(str(error)) from None
         return keys
 
-    def write(self, writes: Writes, mark: Mark | None = None) -> None:
+    def write(self, writes: Writes | WriteBatch, mark: Mark | None = None) -> None:
         """Save the writes and the mark atomically. Call it only after Kafka has committed them."""
-        batch = WriteBatch(raw_mode=True)
-        put, delete = batch.put, batch.delete
-        # RocksDB takes ascending keys several times as fast as random ones.
-        for key in sorted(writes):
-            if (value := writes[key]) is None:
-                delete(key)
-            else:
-                put(key, value)
+        batch = writes if isinstance(writes, WriteBatch) else batch_of(writes)
         if mark is not None:
-            put(_MARK, msgpack.encode(mark))
+            batch.put(_MARK, msgpack.encode(mark))
         try:
             self._db.write(batch, self._unlogged)
         except Exception as error:

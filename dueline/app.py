@@ -1,0 +1,182 @@
+"""Python functions as the targets of tasks."""
+
+import inspect
+import uuid
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import cached_property, update_wrapper
+from pathlib import Path
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from msgspec import json
+
+from dueline.client import AsyncClient, Client
+from dueline.client.encoding import checked, schedule_fields
+from dueline.client.link import Link
+from dueline.durations import Duration
+from dueline.errors import ConfigError, InvalidCommand
+from dueline.run import Run
+from dueline.settings import Settings, load_settings
+from dueline.signature import Signature
+from dueline_topics import Reply, Retry
+from dueline_topics.names import DEFAULT_QUEUE
+
+P = TypeVar("P")
+
+
+class Options(TypedDict, total=False):
+    """As for `Client.schedule`. Those that the handler was declared with are the defaults."""
+
+    task_id: str
+    execute_at: datetime | int
+    delay: Duration
+    priority: int
+    queue: str
+    tenant: str
+    retry: Retry
+    timeout: Duration
+    lease: Duration
+    start_within: Duration
+    on_conflict: Literal["reject", "replace"]
+    idempotency_key: str
+
+
+class Handler(Generic[P]):
+    """A function that workers run. Calling it calls the function, here and now."""
+
+    def __init__(self, app: "App", function: Callable[..., Any], name: str, defaults: Options) -> None:
+        update_wrapper(self, function)
+        self.name = name
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        self._app = app
+        self._defaults = defaults
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @overload
+    def command(self: "Handler[None]", **options: Unpack[Options]) -> dict[str, Any]: ...
+    @overload
+    def command(self, payload: P, **options: Unpack[Options]) -> dict[str, Any]: ...
+    def command(self, payload: Any = None, **options: Unpack[Options]) -> dict[str, Any]:
+        """The `schedule` command as plain JSON values, to be stored and given to `Client.submit` later.
+
+        Without a `task_id`, it gets a random one.
+        """
+        command = checked(self._fields(payload, options), manual_clock=self._app.settings.manual_clock)
+        plain: dict[str, Any] = json.decode(json.encode(command))
+        return plain
+
+    @overload
+    def schedule(self: "Handler[None]", **options: Unpack[Options]) -> Reply: ...
+    @overload
+    def schedule(self, payload: P, **options: Unpack[Options]) -> Reply: ...
+    def schedule(self, payload: Any = None, **options: Unpack[Options]) -> Reply:
+        """Without a `task_id`, it gets a random one, which is in the reply."""
+        return self._app.client.submit([self._fields(payload, options)])[0]
+
+    @overload
+    async def schedule_async(self: "Handler[None]", **options: Unpack[Options]) -> Reply: ...
+    @overload
+    async def schedule_async(self, payload: P, **options: Unpack[Options]) -> Reply: ...
+    async def schedule_async(self, payload: Any = None, **options: Unpack[Options]) -> Reply:
+        return (await self._app.async_client.submit([self._fields(payload, options)]))[0]
+
+    @cached_property
+    def signature(self) -> Signature:
+        """Read late, so that annotations can name what is defined further down."""
+        try:
+            return Signature(self.function)
+        except (NameError, TypeError) as error:
+            raise ConfigError(f"the handler {self.name} cannot be called with a task: {error}") from None
+
+    def _fields(self, payload: Any, options: Options) -> dict[str, Any]:
+        given: dict[str, Any] = {"task_id": uuid.uuid4().hex, **self._defaults, **options}
+        if unknown := given.keys() - Options.__annotations__.keys():
+            raise InvalidCommand(f"{unknown.pop()} is no option of a task; a handler's input goes in its payload")
+        return schedule_fields(payload=payload, handler=self.name, **given)
+
+
+class _Declare(Protocol):
+    @overload
+    def __call__(self, function: Callable[[Run], Any] | Callable[[], Any], /) -> Handler[None]: ...
+    @overload
+    def __call__(self, function: Callable[[P, Run], Any], /) -> Handler[P]: ...
+    @overload
+    def __call__(self, function: Callable[[P], Any], /) -> Handler[P]: ...
+
+
+class App:
+    """A set of handlers, and the settings with which they are scheduled and run."""
+
+    def __init__(
+        self,
+        brokers: str | None = None,
+        namespace: str | None = None,
+        *,
+        config: str | Path | None = None,
+        kafka: Mapping[str, Any] | None = None,
+    ) -> None:
+        """What is not given comes from `DUELINE_*` variables, then from `dueline.toml`, on first use."""
+        self.handlers: dict[str, Handler[Any]] = {}
+        self.link: Link | None = None
+        """Where its commands go. A worker and a harness each set their own."""
+        self._arguments: dict[str, Any] = {"brokers": brokers, "namespace": namespace, "config": config, "kafka": kafka}
+
+    @property
+    def settings(self) -> Settings:
+        return self.client.settings
+
+    @property
+    def client(self) -> Client:
+        return Client.on(self._linked())
+
+    @property
+    def async_client(self) -> AsyncClient:
+        return AsyncClient.on(self._linked())
+
+    def queues(self) -> set[str]:
+        """The queues that its handlers use by default."""
+        return {each._defaults.get("queue", DEFAULT_QUEUE) for each in self.handlers.values()}
+
+    def check(self) -> None:
+        """Raises `ConfigError` if some handler could not be called with a task."""
+        for handler in self.handlers.values():
+            _ = handler.signature
+
+    def settings_with(self, **flags: Any) -> Settings:
+        """A flag that is not None beats the app's own argument."""
+        return load_settings(**self._arguments | {name: flag for name, flag in flags.items() if flag is not None})
+
+    def handler(
+        self,
+        name: str | None = None,
+        *,
+        queue: str | None = None,
+        priority: int | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        lease: Duration | None = None,
+    ) -> _Declare:
+        """Declares a `def` or `async def` that takes a payload, a `Run`, both or neither.
+
+        Stored tasks find it by name, which is the function's unless one is given.
+        """
+        if callable(name):
+            raise ConfigError("write @app.handler() with its parentheses")
+        options = {"queue": queue, "priority": priority, "retry": retry, "timeout": timeout, "lease": lease}
+        defaults: Any = {option: value for option, value in options.items() if value is not None}
+
+        def declare(function: Callable[..., Any], /) -> Handler[Any]:
+            handler: Handler[Any] = Handler(self, function, name or function.__name__, defaults)
+            checked(handler._fields(None, {}), manual_clock=False)
+            if self.handlers.setdefault(handler.name, handler) is not handler:
+                raise ConfigError(f"two handlers are named {handler.name}; give one another name")
+            return handler
+
+        return declare
+
+    def _linked(self) -> Link:
+        self.link = self.link or Link(self.settings_with())
+        return self.link

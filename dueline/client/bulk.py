@@ -1,0 +1,85 @@
+"""Sends many commands at once."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Final
+
+from dueline.client.encoding import (
+    CommandLike,
+    checked,
+)
+from dueline.client.link import Link, Steps
+from dueline.errors import DeliveryError, InvalidCommand, NoAnswer, OutcomeUnknown
+from dueline_topics import Command, Reply, Schedule
+from dueline_topics.limits import MIB
+
+# Lag on the command topic is lateness for every task, so bulk submission keeps little unanswered.
+_CHUNK_COMMANDS_MAX: Final = 1_000
+_CHUNK_BYTES_MAX: Final = 4 * MIB
+_CHUNKS_UNANSWERED_MAX: Final = 5
+
+
+def submit(link: Link, commands: Iterable[CommandLike]) -> Steps[list[Reply]]:
+    """Send any number of commands, pipelined, and return a reply for each, in order.
+
+    A command is a dict of its fields on the wire. All are checked before any is sent. The error that ends a
+    call holds for the commands without a reply, and its `replies` shows which those are.
+    """
+    valid = []
+    for index, command in enumerate(commands):
+        try:
+            valid.append(checked(command, manual_clock=link.settings.manual_clock))
+        except InvalidCommand as error:
+            raise InvalidCommand(f"{_label(index, command)}: {error}", error.code) from None
+    if not valid:
+        return []
+    session = yield from link.open()
+    replies: list[Reply | None] = []
+    errors: list[DeliveryError] = []
+    unsent = deque(_chunks(valid))
+    sent: deque[tuple[Future[list[Reply]], bool]] = deque()
+    while True:
+        # With no agent there is nothing to pace by, so store the rest without asking for replies.
+        while unsent and len(sent) < _CHUNKS_UNANSWERED_MAX and all(isinstance(e, NoAnswer) for e in errors):
+            sent.append((session.send(unsent.popleft(), wait=not errors), not errors))
+        if not sent:
+            break
+        future, asked = sent.popleft()
+        yield future
+        try:
+            replies += [reply if asked else None for reply in future.result()]
+        except DeliveryError as error:
+            replies += error.replies
+            errors.append(error)
+    if errors:
+        raise _overall(errors, replies + [None] * (len(valid) - len(replies)))
+    return [reply for reply in replies if reply is not None]
+
+
+def _label(index: int, command: CommandLike) -> str:
+    task_id = command.get("task_id") if isinstance(command, Mapping) else getattr(command, "task_id", None)
+    return f"task {task_id[:80]!r}" if isinstance(task_id, str) else f"the command at index {index}"
+
+
+def _chunks(commands: list[Command]) -> Iterator[list[Command]]:
+    chunk: list[Command] = []
+    size = 0
+    for command in commands:
+        chunk.append(command)
+        size += len(command.payload) if isinstance(command, Schedule) else 0
+        if len(chunk) == _CHUNK_COMMANDS_MAX or size >= _CHUNK_BYTES_MAX:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _overall(errors: list[DeliveryError], replies: list[Reply | None]) -> DeliveryError:
+    """The one error that is true of every command without a reply."""
+    worst = next((error for error in errors if not isinstance(error, NoAnswer)), errors[0])
+    kind = type(worst) if all(type(error) is type(worst) for error in errors) else OutcomeUnknown
+    share = f" ({replies.count(None):,} of {len(replies):,} commands have no reply)" if len(replies) > 1 else ""
+    overall = kind(f"{worst}{share}")
+    overall.replies = replies
+    return overall

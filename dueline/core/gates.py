@@ -1,0 +1,58 @@
+"""What lets a due task out: its topic, its queue's pause, and for an offer, the queue's window."""
+
+import sys
+from collections.abc import Mapping
+from typing import Final
+
+from dueline.core.rows import Gate
+from dueline_topics.limits import QUEUE_SETTINGS_MAX
+from dueline_topics.names import OFFERS
+
+WINDOW_DEFAULT: Final = 32
+
+
+class Gates:
+    """An outlet is a queue's name for its executions, and that name after `OFFERS` for its offers."""
+
+    def __init__(self, gates: dict[str, Gate], open_outlets: Mapping[str, bool]) -> None:
+        self._gates = gates
+        self._open_outlets = open_outlets
+
+    def room(self, outlet: str) -> int:
+        """How many due tasks may leave now."""
+        if not self._open_outlets.get(outlet):
+            return 0
+        gate = self._gates.get(outlet.removeprefix(OFFERS))
+        if gate is not None and gate.is_paused:
+            return 0
+        if not outlet.startswith(OFFERS):
+            return sys.maxsize
+        return WINDOW_DEFAULT if gate is None else max(0, (gate.window or WINDOW_DEFAULT) - gate.offered)
+
+    def is_known(self, outlet: str) -> bool:
+        return outlet in self._open_outlets
+
+    def is_open(self, outlet: str) -> bool:
+        return self._open_outlets.get(outlet, False)
+
+    def is_paused(self, queue: str) -> bool:
+        return queue in self._gates and self._gates[queue].is_paused
+
+    def waiting_for(self, outlet: str) -> str:
+        if self.is_paused(outlet.removeprefix(OFFERS)):
+            return "resume"
+        if not self._open_outlets.get(outlet, True):
+            return "topic"
+        return "worker" if self.is_known(outlet) and not self.room(outlet) else "turn"
+
+    def has_place_for(self, queue: str) -> bool:
+        """The gates are part of the checkpoint, which every transaction writes, so commands may add only so many."""
+        return queue in self._gates or len(self._gates) < QUEUE_SETTINGS_MAX
+
+    def of(self, queue: str) -> Gate:
+        return self._gates.get(queue) or self._gates.setdefault(queue, Gate())
+
+    def set_paused(self, queue: str, is_paused: bool) -> None:
+        self.of(queue).is_paused = is_paused
+        if self._gates[queue] == Gate():
+            del self._gates[queue]

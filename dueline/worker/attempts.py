@@ -1,0 +1,136 @@
+"""The attempts that a worker has running, and how each is brought to an end."""
+
+import logging
+import math
+import textwrap
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from msgspec.structs import replace
+
+from dueline.run import Run
+from dueline.worker.call import Report
+from dueline.worker.child import Begin, StopAt
+from dueline.worker.leases import Lease, Leases
+from dueline.worker.pace import Pace
+from dueline.worker.pool import Process
+
+# How long a handler that must end has to do so, before it is given up and its process replaced.
+_STOP_GRACE_S: Final = 1.0
+
+_GIVEN_UP: Final = Report("canceled")
+_ASKED_TO_STOP: Final = Report("failed", "the handler was stopped, as the scheduler asked")
+_LEASE_LOST: Final = Report("failed", "the worker could not renew the lease, and stopped the handler")
+_SHUT_DOWN: Final = Report("failed", "the worker was shut down before the handler ended", retry_after_ms=0)
+
+log = logging.getLogger("dueline.worker")
+
+
+@dataclass(slots=True)
+class _Attempt:
+    lease: Lease
+    process: Process
+    began_s: float
+    timeout_at_s: float
+    if_stopped: Report | None = None
+    """Set once the handler has been told to stop: what to report unless it had succeeded."""
+    give_up_at_s: float = math.inf
+
+
+class Attempts:
+    def __init__(self, leases: Leases, pace: Pace) -> None:
+        self._leases = leases
+        self._pace = pace
+        self._running: dict[str, _Attempt] = {}
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def begin(self, lease: Lease, process: Process, now_s: float) -> None:
+        offer = lease.offer
+        timeout_at_s = math.inf if offer.timeout_ms is None else now_s + offer.timeout_ms / 1000
+        self._running[lease.token] = _Attempt(lease, process, now_s, timeout_at_s)
+        run = Run(
+            offer.task_id,
+            offer.run_id,
+            lease.attempt,
+            offer.execute_at,
+            offer.tenant,
+            offer.traceparent,
+            lease.stop_at_s,
+        )
+        process.tokens.add(lease.token)
+        process.orders.append(Begin(lease.token, offer.target.name, bytes(offer.payload_json), run))
+
+    def tend(self, now_s: float) -> None:
+        for token, attempt in list(self._running.items()):
+            if now_s >= attempt.give_up_at_s:
+                name = attempt.lease.offer.target.name
+                log.warning("The handler %s would not stop. A thread cannot be killed, so its process will be", name)
+                attempt.process.is_retired = True
+                self.on_report(token, _GIVEN_UP)
+            elif now_s >= attempt.timeout_at_s:
+                self._stop(attempt, _timed_out(attempt), must_end=True)
+            elif now_s >= attempt.lease.stop_at_s:
+                self._stop(attempt, _LEASE_LOST, must_end=True)
+
+    def stop_all(self) -> None:
+        for attempt in self._running.values():
+            self._stop(attempt, _SHUT_DOWN, must_end=True)
+
+    def on_renewed(self, lease: Lease) -> None:
+        if (attempt := self._running.get(lease.token)) and attempt.if_stopped is None:
+            attempt.process.orders.append(StopAt(lease.token, lease.stop_at_s))
+
+    def on_stop(self, lease: Lease, is_held: bool) -> None:
+        """The scheduler asks a holder to stop after an interrupt, and after the timeout."""
+        if not (attempt := self._running.get(lease.token)):
+            return
+        if not is_held:
+            self._stop(attempt, _LEASE_LOST, must_end=True)
+        else:
+            # After an interrupt the scheduler takes any failure as `canceled`, so this report suits both causes.
+            self._stop(attempt, _ASKED_TO_STOP, must_end=False)
+
+    def on_report(self, token: str, report: Report) -> None:
+        attempt, now_s = self._running.pop(token), time.monotonic()
+        attempt.process.tokens.remove(token)
+        self._pace.note(now_s - attempt.began_s)
+        verdict = None
+        if now_s >= attempt.timeout_at_s:
+            verdict = _timed_out(attempt)
+        elif report.outcome == "canceled":
+            verdict = attempt.if_stopped or _LEASE_LOST
+        if verdict is not None:
+            report = replace(verdict, logs=report.logs)
+        if report.outcome == "failed":
+            _log_failure(attempt.lease, report, was_stopped=verdict is not None)
+        self._leases.end(attempt.lease, report)
+
+    def _stop(self, attempt: _Attempt, report: Report, *, must_end: bool) -> None:
+        if attempt.if_stopped is None:
+            attempt.if_stopped = report
+            attempt.process.orders.append(StopAt(attempt.lease.token, 0))
+        if must_end:
+            attempt.give_up_at_s = min(attempt.give_up_at_s, time.monotonic() + _STOP_GRACE_S)
+
+
+def _timed_out(attempt: _Attempt) -> Report:
+    return Report("failed", f"the handler timed out after {attempt.lease.offer.timeout_ms} ms")
+
+
+def _log_failure(lease: Lease, report: Report, *, was_stopped: bool) -> None:
+    offer = lease.offer
+    is_last = report.permanent or lease.attempt >= offer.max_attempts
+    is_expected = (was_stopped or report.retry_after_ms is not None) and not is_last
+    log.log(
+        logging.INFO if is_expected else logging.ERROR,
+        "Task %r (%r) failed %sat attempt %d of %d:\n%s",
+        offer.task_id,
+        offer.target.name,
+        "for good " * is_last,
+        lease.attempt,
+        offer.max_attempts,
+        textwrap.indent((report.error or "").rstrip(), "    "),
+    )

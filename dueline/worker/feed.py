@@ -1,0 +1,145 @@
+"""Reads one queue's offers, in a thread."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Final
+
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from msgspec import DecodeError, Struct, json
+
+from dueline.kafka import GROUP_MEMBER, Contact, Expulsion, close_consumer, denial, traceparent_of
+from dueline.settings import Settings
+from dueline.worker.events import Events
+from dueline_topics import Offer
+
+_POLL_S: Final = 0.05
+_COMMIT_S: Final = 1.0
+_UNSETTLED_MAX: Final = 20_000
+_MEMBERSHIP: Final = {**GROUP_MEMBER, "auto.offset.reset": "earliest"}
+_decode: Final = json.Decoder(Offer).decode
+
+log = logging.getLogger("dueline.worker")
+
+
+class Share:
+    """A partition while this worker holds it."""
+
+    def __init__(self, queue: str, number: int) -> None:
+        self.queue = queue
+        self.number = number
+        self.is_held = True
+        self.window: int | None = None
+        self.next_offset: int | None = None
+        self.unsettled: set[int] = set()
+        """Offsets of the offers that this worker has read and not yet asked to start."""
+
+
+class Held(Struct):
+    offer: Offer
+    share: Share
+    offset: int
+
+
+class Feed:
+    """It commits up to the oldest offer that is unsettled, so the partition's next holder gets those at once."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        queue: str,
+        client_id: str,
+        events: Events,
+        on_offers: Callable[[list[Held]], None],
+        on_expelled: Callable[[], None],
+    ) -> None:
+        self.is_wanted = False
+        """While this is false, the worker stays out of the group."""
+        self.shares: dict[int, Share] = {}
+        self._queue = queue
+        self._topic = settings.names.offers(queue)
+        self._config = {**_MEMBERSHIP, "group.id": settings.names.worker_group(queue), "client.id": client_id}
+        self._contact = Contact(settings)
+        self._events = events
+        self._on_offers = on_offers
+        self._on_expelled = on_expelled
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"dueline-offers-{queue}", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            while not self._closing.wait(_POLL_S):
+                if self.is_wanted:
+                    consumer = self._contact.consumer(self._config)
+                    try:
+                        self._serve(consumer)
+                    finally:
+                        close_consumer(consumer)
+        except Exception as error:
+            self._events.fail(error)
+
+    def _serve(self, consumer: Consumer) -> None:
+        consumer.subscribe([self._topic], on_assign=self._gain, on_revoke=self._revoke, on_lost=self._lose)
+        expulsion, commit_at_s = Expulsion(consumer), 0.0
+        while self.is_wanted and not self._closing.is_set():
+            if expulsion.has_happened():
+                self._events.post(self._on_expelled)
+                return
+            if sum(len(share.unsettled) for share in self.shares.values()) > _UNSETTLED_MAX:
+                time.sleep(_POLL_S)
+            elif (first := consumer.poll(_POLL_S)) is not None:
+                held = [each for message in (first, *consumer.consume(1_000, 0)) if (each := self._hold(message))]
+                self._events.post(self._on_offers, held)
+            if time.monotonic() >= commit_at_s:
+                commit_at_s = time.monotonic() + _COMMIT_S
+                if offsets := self._offsets(list(self.shares.values())):
+                    consumer.commit(offsets=offsets, asynchronous=True)
+
+    def _hold(self, message: Message) -> Held | None:
+        if (error := message.error()) is not None:
+            if denied := denial(error, f"the topic {self._topic} or its workers' group"):
+                raise denied
+            return None
+        share, offset = self.shares.get(message.partition() or 0), message.offset() or 0
+        if share is None:
+            return None
+        share.next_offset = offset + 1
+        try:
+            offer = _decode(message.value() or b"")
+        except (DecodeError, UnicodeDecodeError, RecursionError) as cause:
+            log.warning("Skipped a record on %s that is no offer: %s", self._topic, cause)
+            return None
+        if traceparent := traceparent_of(message):
+            offer.traceparent = traceparent.decode()
+        share.unsettled.add(offset)
+        return Held(offer, share, offset)
+
+    def _offsets(self, shares: list[Share]) -> list[TopicPartition]:
+        return [
+            TopicPartition(self._topic, share.number, min(share.unsettled.copy(), default=share.next_offset))
+            for share in shares
+            if share.next_offset is not None
+        ]
+
+    def _gain(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self.shares = self.shares | {each.partition: Share(self._queue, each.partition) for each in partitions}
+
+    def _revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        shares = [self.shares[each.partition] for each in partitions if each.partition in self.shares]
+        self._lose(consumer, partitions)
+        if offsets := self._offsets(shares):
+            with contextlib.suppress(KafkaException):  # The next holder reads some offers again, which is harmless.
+                consumer.commit(offsets=offsets, asynchronous=False)
+
+    def _lose(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        numbers = {each.partition for each in partitions}
+        for number in numbers & self.shares.keys():
+            self.shares[number].is_held = False
+        self.shares = {number: share for number, share in self.shares.items() if share.is_held}

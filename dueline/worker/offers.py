@@ -1,0 +1,41 @@
+"""The offers that a worker has read and not yet asked to start."""
+
+from dueline.core.agenda import Agenda, Timer, Timers
+from dueline.core.heap import Heap
+from dueline.worker.feed import Held
+from dueline_topics.limits import TIME_MAX_MS
+
+
+class Offers:
+    """They leave in the scheduler's own order: queues and tenants in turn, then by priority."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[str, str], Held] = {}
+        self._agenda = Agenda(Timers(), lambda _queue, _tenant: Heap())
+
+    def add(self, batch: list[Held]) -> None:
+        """A later offer of a task takes the place of an earlier one."""
+        for held in batch:
+            name = (held.offer.tenant, held.offer.task_id)
+            if earlier := self._held.get(name):
+                earlier.share.unsettled.discard(earlier.offset)
+                self._agenda.remove(_timer(earlier))
+            self._held[name] = held
+            self._agenda.add(_timer(held))
+        self._agenda.advance(TIME_MAX_MS, len(batch))
+
+    def take(self, limit: int) -> list[Held]:
+        """Those of partitions that have gone to another worker are dropped."""
+        taken: list[Held] = []
+        while len(taken) < limit and (queues := self._agenda.queues()):
+            share = -(-(limit - len(taken)) // len(queues))
+            for name in self._agenda.take(next(iter(queues)), TIME_MAX_MS, share):
+                if (held := self._held.pop(name)).share.is_held:
+                    held.share.unsettled.discard(held.offset)
+                    taken.append(held)
+        return taken
+
+
+def _timer(held: Held) -> Timer:
+    offer = held.offer
+    return Timer(min(offer.execute_at, TIME_MAX_MS), -offer.priority, offer.task_id, offer.tenant, offer.queue)

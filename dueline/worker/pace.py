@@ -1,0 +1,31 @@
+"""How much work to have on its way, judged by how long attempts have been taking."""
+
+import math
+from typing import Final
+
+from dueline_topics.limits import WINDOW_MAX
+
+# Order is frozen once a task is on offer, so only about this much work should be.
+_WINDOW_S: Final = 0.2
+# A start takes a round trip through the scheduler. Tasks shorter than that are asked for ahead of a free slot.
+_ROUND_TRIP_S: Final = 0.15
+_AHEAD_MAX: Final = 2_000
+
+
+class Pace:
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._mean_s = math.inf
+
+    def note(self, duration_s: float) -> None:
+        self._mean_s = duration_s if self._mean_s == math.inf else 0.95 * self._mean_s + 0.05 * duration_s
+
+    def ahead(self) -> int:
+        return min(int(self._starts_per_s() * _ROUND_TRIP_S), _AHEAD_MAX) if self._mean_s < _ROUND_TRIP_S else 0
+
+    def window(self, free_slots: int, partitions: int) -> int:
+        wanted = max(free_slots, min(self._starts_per_s() * _WINDOW_S, _AHEAD_MAX), 1)
+        return min(math.ceil(wanted / partitions), WINDOW_MAX)
+
+    def _starts_per_s(self) -> float:
+        return self._slots / max(self._mean_s, 1e-4)

@@ -1,0 +1,143 @@
+"""The worker's loop."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Final
+
+from dueline.errors import Unreachable
+from dueline.settings import Settings
+from dueline.worker.attempts import Attempts
+from dueline.worker.events import Events
+from dueline.worker.feed import Feed, Share
+from dueline.worker.leases import Leases
+from dueline.worker.offers import Offers
+from dueline.worker.pace import Pace
+from dueline.worker.pool import Pool
+from dueline.worker.uplink import Uplink
+from dueline_topics import Reply
+from dueline_topics.private import Window
+
+_TEND_S: Final = 0.05
+# A worker that has had no free slot for this long leaves its groups, so that its partitions go to idle workers.
+_FULL_S: Final = 10.0
+# A run that was started ahead of a slot, and has not got one by then, is given back.
+_AHEAD_PATIENCE_S: Final = 1.0
+_LAST_REPORTS_S: Final = 10.0
+
+log = logging.getLogger("dueline.worker")
+
+
+class Worker:
+    """Runs up to `concurrency` attempts at once in each of its `processes`."""
+
+    def __init__(
+        self, reference: str, settings: Settings, queues: Sequence[str], concurrency: int, processes: int
+    ) -> None:
+        self._name = f"{socket.gethostname()}-{os.getpid()}"
+        self._summary = f"{reference} on {', '.join(queues)}, with concurrency {concurrency} and processes {processes}"
+        self._events = Events()
+        self._uplink = Uplink(settings, self._events)
+        self._offers = Offers()
+        self._pace = Pace(concurrency * processes)
+        self._leases = Leases(
+            self._uplink,
+            self._name,
+            lambda lease: self._attempts.on_renewed(lease),
+            lambda *told: self._attempts.on_stop(*told),
+        )
+        self._attempts: Attempts = Attempts(self._leases, self._pace)
+        self._pool = Pool(self._events, (reference, settings, concurrency), processes, self._attempts.on_report)
+        self._feeds = [
+            Feed(settings, queue, self._name, self._events, self._offers.add, self._uplink.renew)
+            for queue in dict.fromkeys(queues)
+        ]
+        self._is_draining = False
+        self._tend_at_s = 0.0
+        self._had_room_at_s = -_FULL_S
+
+    def run(self, stop: threading.Event, grace_s: float) -> None:
+        """After `stop`, it gives back what has not started, and lets the rest end within the grace period."""
+        with contextlib.ExitStack() as stack:
+            for close in (self._uplink.close, self._pool.close, *(feed.close for feed in self._feeds)):
+                stack.callback(close)
+            self._connect(stop)
+            log.info("Worker %s runs %s", self._name, self._summary)
+            while not stop.is_set():
+                self._turn()
+            self._drain(grace_s)
+        log.info("Stopped")
+
+    def _connect(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                self._uplink.connect()
+                return
+            except Unreachable as error:
+                log.warning("Waiting for Kafka: %s", error)
+
+    def _drain(self, grace_s: float) -> None:
+        self._is_draining = True
+        if self._attempts:
+            log.info("Waiting up to %g s for attempts to end: %d running", grace_s, len(self._attempts))
+        deadline_s = time.monotonic() + grace_s
+        while self._attempts and time.monotonic() < deadline_s:
+            self._turn()
+        self._attempts.stop_all()
+        deadline_s = time.monotonic() + _LAST_REPORTS_S
+        while not self._leases.is_settled and time.monotonic() < deadline_s:
+            self._turn()
+
+    def _turn(self) -> None:
+        self._events.run(_TEND_S)
+        now_s, leases = time.monotonic(), self._leases
+        free_slots = self._pool.free_slots()
+        if free_slots:
+            self._had_room_at_s = now_s
+        while leases.granted and (self._is_draining or self._has_waited_too_long(now_s)):
+            leases.release(leases.granted.popleft())
+        while leases.granted and free_slots:
+            self._attempts.begin(leases.granted.popleft(), self._pool.least_busy(), now_s)
+            free_slots -= 1
+        if not self._is_draining:
+            ahead = self._pace.ahead() if now_s - self._had_room_at_s < _AHEAD_PATIENCE_S else 0
+            room = free_slots + ahead - leases.asking - len(leases.granted)
+            # Topping up by single starts would cost a Kafka request each.
+            if room > ahead // 8:
+                leases.ask(self._offers.take(room))
+        if now_s >= self._tend_at_s:
+            self._tend_at_s = now_s + _TEND_S
+            self._tend(now_s, free_slots)
+        self._pool.flush()
+        leases.flush()
+
+    def _has_waited_too_long(self, now_s: float) -> bool:
+        lease = self._leases.granted[0]
+        return now_s >= min(lease.granted_at_s + _AHEAD_PATIENCE_S, lease.stop_at_s)
+
+    def _tend(self, now_s: float, free_slots: int) -> None:
+        self._leases.tend(now_s)
+        self._attempts.tend(now_s)
+        if not self._is_draining:
+            self._pool.tend()
+        for feed in self._feeds:
+            feed.is_wanted = not self._is_draining and now_s - self._had_room_at_s < _FULL_S
+            for share in (shares := feed.shares.values()):
+                self._set_window(share, self._pace.window(free_slots, len(shares)))
+
+    def _set_window(self, share: Share, size: int) -> None:
+        if share.window is None or not share.window / 2 < size < share.window * 2:
+            share.window = size
+            window = Window(share.queue, size)
+            self._uplink.send([window], partial(_on_window_sent, share), wait=False, partition=share.number)
+
+
+def _on_window_sent(share: Share, done: Future[list[Reply]]) -> None:
+    if done.exception() is not None:
+        share.window = None

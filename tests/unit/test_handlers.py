@@ -1,0 +1,194 @@
+import asyncio
+import logging
+import subprocess
+import sys
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from dueline import App, ConfigError, Fail, InvalidCommand, Retry, RetryAfter, Run
+from dueline.testing import Harness
+
+
+@dataclass
+class Charge:
+    amount: Decimal
+
+
+@pytest.fixture
+def app():
+    return App()
+
+
+@pytest.fixture
+def harness(app):
+    with Harness(app) as harness:
+        yield harness
+
+
+def outcome(harness, handler, *payload, **options):
+    task_id = handler.schedule(*payload, **options).task_id
+    harness.advance()
+    return harness.client.get(task_id)
+
+
+def test_payloads_are_converted_and_results_and_logs_reported(app, harness):
+    @app.handler()
+    def blocking(run: Run, charge: Charge):
+        logging.warning("charging %s", run.tenant)
+        return charge.amount * 2
+
+    @app.handler()
+    async def awaiting(payload):
+        await asyncio.sleep(0)
+        logging.getLogger("app").warning("x" * 100_000 + "end")
+        return payload
+
+    assert outcome(harness, blocking, Charge(Decimal("0.1234567890123456789"))).result == Decimal(
+        "0.2469135780246913578"
+    )
+    assert outcome(harness, awaiting, {"a": [1]}).result == {"a": [1]}
+    first, second = (event.logs for event in harness.events if event.type == "finished")
+    assert first.endswith("WARNING root: charging default")
+    assert (second[-3:], len(second) <= 64 * 1024, "charging" in second) == ("end", True, False)
+
+
+def test_a_payload_that_does_not_fit_fails_at_once(app, harness):
+    @app.handler()
+    def charge(charge: Charge):
+        raise AssertionError
+
+    task = outcome(harness, charge, {"amout": 1})
+    assert (task.state, task.attempt) == ("failed", 1)
+    assert "missing required field `amount`" in task.last_error
+
+
+def test_an_unknown_handler_is_retried_until_a_deploy_brings_it(app, harness):
+    harness.client.schedule("a", handler="late")
+    harness.advance(5)
+    assert "no handler named 'late'" in harness.client.get("a").last_error
+    app.handler("late")(lambda: "here")
+    harness.advance(60)
+    assert harness.client.get("a").result == "here"
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "wait_ms", "says"),
+    [
+        (ValueError("boom"), "retry_wait", 1_000, "ValueError: boom"),
+        (SystemExit(3), "retry_wait", 1_000, "SystemExit: 3"),
+        (asyncio.CancelledError(), "retry_wait", 1_000, "CancelledError"),
+        (StopIteration(), "retry_wait", 1_000, "StopIteration"),
+        (ValueError("\ud800"), "retry_wait", 1_000, "\\ud800"),
+        (RetryAfter(timedelta(minutes=2)), "retry_wait", 120_000, "asked for a retry"),
+        (Fail("no such card"), "failed", 0, "Fail: no such card"),
+    ],
+)
+@pytest.mark.parametrize("is_async", [False, True])
+def test_what_a_handler_raises(app, harness, is_async, error, state, wait_ms, says):
+    def blocking():
+        raise error
+
+    async def awaiting():
+        raise error
+
+    task = outcome(harness, app.handler(retry=Retry(jitter_ratio=0))(awaiting if is_async else blocking))
+    assert (task.state, task.execute_at - task.created_at, says in task.last_error) == (state, wait_ms, True)
+
+
+@pytest.mark.parametrize("result", [object(), "x" * 70_000, float("nan")], ids=["object", "large", "nan"])
+def test_a_result_that_cannot_be_kept_does_not_undo_the_success(app, harness, result):
+    task = outcome(harness, app.handler("f")(lambda: result))
+    assert (task.state, task.result) == ("succeeded", None)
+    assert "its result is dropped" in harness.events[-1].logs
+
+
+def test_a_failed_task_waits_for_retry_with_its_run_id(app, harness):
+    runs = []
+
+    @app.handler(retry=Retry(max_attempts=2))
+    def flaky(payload: str, run: Run):
+        runs.append((run.run_id, run.attempt, payload))
+        assert len(runs) > 2
+
+    run_id = flaky.schedule("kept", task_id="a").run_id
+    harness.advance(timedelta(days=13))
+    assert harness.client.retry("a")
+    harness.advance()
+    assert runs == [(run_id, 1, "kept"), (run_id, 2, "kept"), (run_id, 1, "kept")]
+    assert harness.client.retry("a").code == "already_finished"
+
+
+def test_handlers_can_schedule_and_an_urgent_retry_passes_the_backlog(app, harness):
+    order = []
+
+    @app.handler(retry=Retry(initial_ms=0))
+    async def step(name: str, run: Run):
+        order.append(name)
+        if name == "low0":
+            await step.schedule_async("urgent", priority=9)
+        assert name != "urgent" or run.attempt == 2
+
+    for number in range(5):
+        step.schedule(f"low{number}", task_id=f"{number}")
+    harness.advance()
+    assert order == ["low0", "low1", "urgent", "low2", "urgent", "low3", "low4"]
+
+
+def test_keyword_only_and_defaulted_parameters(app, harness):
+    @app.handler()
+    def flexible(number: int = 5, scale=2, *, run: Run | None = None):
+        return number * scale + run.attempt
+
+    assert [outcome(harness, flexible, *payload).result for payload in ([], [1])] == [11, 3]
+    assert type(outcome(harness, flexible).state) is str
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [(lambda a, b: None, "one payload and a Run"), (lambda a: (yield), "yield"), (lambda *a: None, "functools.wraps")],
+)
+def test_a_function_that_cannot_take_a_task_is_refused(app, function, cause):
+    app.handler("f")(function)
+    with pytest.raises(ConfigError, match=cause):
+        Harness(app)
+
+
+def test_mistakes_in_declaring_are_named(app):
+    app.handler("taken")(lambda: None)
+    with pytest.raises(ConfigError, match="two handlers are named taken"):
+        app.handler("taken")(lambda: None)
+    with pytest.raises(ConfigError, match="parentheses"):
+        app.handler(lambda: None)
+    with pytest.raises(InvalidCommand, match="max_attempts"):
+        app.handler(retry=Retry(max_attempts=0))(lambda: None)
+    with pytest.raises(InvalidCommand, match="booking_id is no option"):
+        app.handlers["taken"].schedule(booking_id=7)
+
+
+TYPED = """
+from dueline import App, Run
+app = App()
+@app.handler()
+async def both(number: int, run: Run) -> None: ...
+@app.handler()
+def payload_only(number: int) -> None: ...
+@app.handler()
+def run_only(run: Run) -> None: ...
+both.schedule(1, delay=5)
+payload_only.command(1)
+run_only.schedule()
+both.schedule("one")
+payload_only.command("one")
+payload_only.schedule()
+"""
+
+
+def test_the_type_checker_catches_a_wrong_payload():
+    Path("typed.py").write_text(TYPED)
+    checked = subprocess.run([sys.executable, "-m", "mypy", "--strict", "typed.py"], capture_output=True, text=True)
+    faults = {int(line.split(":")[1]) for line in checked.stdout.splitlines() if ": error:" in line}
+    assert faults == {13, 14, 15}, checked.stdout
