@@ -1,0 +1,45 @@
+import sqlite3
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from dueline.testing import Harness
+from examples import checkout_reminder, outbox, reservation_hold
+from examples.checkout_reminder import Booking
+
+
+def test_the_reminder_moves_with_the_booking():
+    def at(hour):
+        return datetime(2030, 1, 1, hour, tzinfo=UTC)
+
+    with Harness(checkout_reminder.app, now=at(0)) as harness:
+        for booking in (Booking(7, "Ada", at(10)), Booking(7, "Ada", at(14)), Booking(8, "Bo", at(10))):
+            checkout_reminder.on_booked_or_changed(booking)
+        checkout_reminder.on_canceled(Booking(8, "Bo", at(10)))
+        harness.advance(timedelta(hours=12, milliseconds=-1))
+        assert checkout_reminder.sent == []
+        harness.advance(timedelta(milliseconds=1))
+        assert checkout_reminder.sent == ["Ada, checkout is at 14:00"]
+
+
+def test_a_hold_is_released_unless_it_is_paid():
+    with Harness(reservation_hold.app) as harness:
+        assert [reservation_hold.hold(seat) for seat in ("1A", "1B", "1A")] == [True, True, False]
+        harness.advance(timedelta(minutes=9))
+        assert reservation_hold.pay("1A")
+        harness.advance(timedelta(minutes=1))
+        assert not reservation_hold.pay("1B")
+        assert reservation_hold.seats == {"1A": "paid"}
+
+
+def test_the_outbox_schedules_what_was_committed_once():
+    database = sqlite3.connect(":memory:")
+    database.executescript(outbox.SCHEMA)
+    with Harness(outbox.app) as harness:
+        outbox.place_order(database, 7)
+        with pytest.raises(sqlite3.IntegrityError):
+            outbox.place_order(database, 7)
+        database.execute("insert into outbox (command) select command from outbox")  # As after a relay's crash.
+        assert [outbox.relay(database), outbox.relay(database)] == [2, 0]
+        harness.advance(timedelta(days=8))
+    assert [event.result for event in harness.events if event.state == "succeeded"] == ["asked about order 7"]
