@@ -6,9 +6,11 @@ from pathlib import Path
 
 import click
 
+from benchmarks import scenarios, worker_scenarios
 from benchmarks.rig import Rig
-from benchmarks.scenarios import SCENARIOS, warm_up
 from dueline_agents.local import LocalBroker
+
+SCENARIOS = {scenario.__name__: scenario for scenario in (*scenarios.SCENARIOS, *worker_scenarios.SCENARIOS)}
 
 
 def _shown(value):
@@ -26,7 +28,7 @@ def main(names, runs):
             with Rig(broker.address, Path(scratch)) as rig:
                 return scenario(rig)
 
-        run(warm_up)
+        run(scenarios.warm_up)
         click.echo("| Scenario | Figure | Median | Range |\n|---|---|---|---|")
         for name in names or SCENARIOS:
             results = [run(SCENARIOS[name]) for _ in range(runs)]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import statistics
 import time
 import uuid
 
@@ -26,10 +27,10 @@ def now_ms():
     return time.time() * 1000
 
 
-def schedule_command(execute_at):
+def schedule_command(execute_at, **fields):
     """A random id of 32 characters, and a random payload that takes 100 bytes as JSON."""
     text = os.urandom(65).hex()
-    return {"type": "schedule", "task_id": text[:32], "execute_at": int(execute_at), "payload": text[32:]}
+    return {"type": "schedule", "task_id": text[:32], "execute_at": int(execute_at), "payload": text[32:], **fields}
 
 
 class Rig(contextlib.ExitStack):
@@ -53,11 +54,23 @@ class Rig(contextlib.ExitStack):
         self.callback(agent.kill)
         return agent.await_log("Running")
 
-    def send(self, count, execute_at):
+    def start_worker(self, *flags):
+        flags = ["--brokers", self.settings.brokers, "--namespace", self.settings.namespace, *flags]
+        worker = Server([*DUELINE, "worker", "benchmarks.handlers:app", *flags], self._folder / "worker.log")
+        self.callback(worker.kill)
+        self.run("empty")
+        return worker
+
+    def run(self, handler, **options):
+        """Schedules one task, and returns it once it has ended."""
+        reply = self.client.schedule(uuid.uuid4().hex, handler=handler, **options)
+        return self.client.wait(reply.task_id, timeout=300, tenant=options.get("tenant"))
+
+    def send(self, count, execute_at, **fields):
         produce, topic = self._producer.produce, self._topic
         for start in range(0, count, 1_000):
             for _ in range(min(1_000, count - start)):
-                command = schedule_command(execute_at)
+                command = schedule_command(execute_at, **fields)
                 produce(topic, json.encode(command), command["task_id"])
             self._producer.poll(0)
             while len(self._producer) > 50_000:
@@ -69,7 +82,7 @@ class Rig(contextlib.ExitStack):
         probes = {partition_of(f"probe-{n}", PARTITIONS): f"probe-{n}" for n in range(100)}
         self.client.submit({"type": "get", "task_id": task_id} for task_id in probes.values())
 
-    def open_consumer(self):
+    def open_consumer(self, topic=None):
         consumer = Consumer(
             {
                 "bootstrap.servers": self.settings.brokers,
@@ -80,7 +93,7 @@ class Rig(contextlib.ExitStack):
             }
         )
         self.callback(consumer.close)
-        topic = self.settings.names.executions()
+        topic = topic or self.settings.names.executions()
         consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(PARTITIONS)])
         return consumer
 
@@ -112,4 +125,10 @@ class Arrivals:
 
 
 def resident_mib(server):
-    return psutil.Process(server.pid).memory_info().rss / 2**20
+    process = psutil.Process(server.pid)
+    return sum(each.memory_info().rss for each in (process, *process.children())) / 2**20
+
+
+def spread(lateness_ms):
+    percentiles = statistics.quantiles(lateness_ms, n=100)
+    return {"p50, ms": percentiles[49], "p99, ms": percentiles[98], "worst, ms": max(lateness_ms)}

@@ -1,11 +1,10 @@
 """Each scenario returns its figures by name, with the unit last."""
 
 import random
-import statistics
 import threading
 import time
 
-from benchmarks.rig import Arrivals, now_ms, resident_mib, schedule_command
+from benchmarks.rig import Arrivals, now_ms, resident_mib, schedule_command, spread
 from dueline import TaskScheduler
 
 DAY_MS = 86_400_000
@@ -63,9 +62,18 @@ def _steady(rig, rate, seconds, midway=None):
 
 def lateness(rig):
     rig.start_agent()
-    lateness_ms = _steady(rig, rate=10_000, seconds=20)
-    percentiles = statistics.quantiles(lateness_ms, n=100)
-    return {"p50, ms": percentiles[49], "p99, ms": percentiles[98], "worst, ms": max(lateness_ms)}
+    return spread(_steady(rig, rate=10_000, seconds=20))
+
+
+def lateness_preloaded(rig, seconds=10):
+    rig.start_agent()
+    arrivals = Arrivals(rig.open_consumer())
+    first_ms = now_ms() + 10_000
+    for after_ms in range(seconds * 1_000):
+        rig.send(10, first_ms + after_ms)
+    rig.await_applied()
+    assert now_ms() < first_ms, "intake ran into the firing"
+    return spread(arrivals.await_all(seconds * 10_000))
 
 
 def failover(rig):
@@ -124,4 +132,4 @@ def in_memory(_rig):
     return {"10,000 calls, ms": small_ms, "100,000 calls, ms": large_ms, "ratio": large_ms / small_ms}
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (intake, burst, lateness, memory, failover, in_memory)}
+SCENARIOS = (intake, burst, lateness, lateness_preloaded, memory, failover, in_memory)
