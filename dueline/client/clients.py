@@ -89,7 +89,7 @@ def _awaitable(
 
 
 class Client(_BaseClient):
-    """Schedules, moves, cancels and reads tasks. It connects on first use, and is safe across threads and forks.
+    """Schedules, moves, cancels and reads tasks. Threads and forks can share it, and it connects when needed.
 
     Times are aware datetimes or Unix milliseconds. Durations are timedeltas or seconds.
     """

@@ -13,7 +13,7 @@ from dueline_topics.private import Forwarded, Private
 
 @dataclass(slots=True)
 class Outbox:
-    """All of it is published in one transaction, or none. Only then may `writes` be saved to the table."""
+    """Publish it atomically, and save `writes` to the table only afterwards."""
 
     rows: Writes = field(default_factory=dict)
     """For the changelog, the checkpoint last. If empty, there is nothing to publish."""

@@ -26,7 +26,7 @@ class Budget:
     look_ahead_ms: int = 10_000
     page: int = 1_000
 
-    # After an outage every timer is due at once; draining them all would outlast the transaction.
+    # A backlog is worked off in parts, each of which fits well within a transaction's timeout.
     moves_per_cycle: int = 10_000
     changes_per_cycle: int = 4_000
     bytes_per_cycle: int = 4 * 2**20

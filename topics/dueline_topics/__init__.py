@@ -1,4 +1,4 @@
-"""The wire contract: topic names and settings, message types, limits and the partitioner."""
+"""All that a program must agree on with the scheduler to talk to it over Kafka."""
 
 from dueline_topics.commands import (
     Cancel,

@@ -22,7 +22,7 @@ _HOST: Final = "127.0.0.1"
 _START_TIMEOUT_S: Final = 120
 _STARTED: Final = b"Kafka Server started"
 
-# On two cores the full JIT halves throughput for the first minute, and gains nothing after.
+# The optimizing compiler is off: on a small machine it takes more CPU from the agents than it gives back.
 _JAVA_OPTIONS: Final = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx1g")
 
 # Timeouts stay at their defaults, as on a user's cluster.

@@ -37,7 +37,7 @@ def transactional_producer(contact: Contact, agent: str) -> Producer:
         {
             "transactional.id": agent,
             "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
-            # With re-bootstrapping, send_offsets_to_transaction can hang past its timeout after a broker restart.
+            # If it bootstraps again as a broker restarts, sending the offsets may never return.
             # Without it a producer can lose its way for good, so one that gets no answer is replaced.
             "metadata.recovery.strategy": "none",
             # Long enough to produce a partition's records, so that they travel as one batch.
