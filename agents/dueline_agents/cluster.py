@@ -128,7 +128,7 @@ class Cluster:
             f"--topic {spec.name} --add-config {wrong.name}={wrong.value}"
             for wrong in spec.violations(topic.config, topic.replicas)
         ]
-        if topic.partitions < partitions and spec.is_aligned:
+        if topic.partitions < partitions:
             problems.append(f"{spec.name} has {topic.partitions} of the {partitions} partitions it needs; {init}")
         return problems
 

@@ -31,7 +31,7 @@ def provision(settings: Settings, partitions: int | None, queues: Sequence[str] 
         if topic is None:
             topic = cluster.create(spec, partitions)
             done.append(f"created {topic.name}: {topic.partitions} partitions, replication {topic.replicas}")
-        elif topic.partitions < partitions and spec.is_aligned:
+        elif topic.partitions < partitions:
             cluster.grow(spec.name, partitions)
             done.append(f"grew {topic.name} to {partitions} partitions")
     check(settings, partitions)

@@ -17,7 +17,7 @@ from dueline.client.call import Call, new_future
 from dueline.errors import NoAnswer, NotStored, OutcomeUnknown
 from dueline.kafka import PRODUCER_FAILURES, Contact, close_consumer, end_offset, error_of
 from dueline.settings import Settings
-from dueline_topics import Command, Reply, partition_of
+from dueline_topics import Command, Reply
 from dueline_topics.commands import Envelope
 from dueline_topics.private import Private
 from dueline_topics.tracing import TRACEPARENT
@@ -152,9 +152,10 @@ class Session:
 
     def _assign_replies(self, contact: Contact, consumer: Consumer) -> None:
         topic = self._settings.names.replies
-        partition = TopicPartition(topic, partition_of(self._reply_to, contact.partition_count(consumer, topic)))
-        partition.offset = end_offset(consumer, partition)
-        consumer.assign([partition])
+        partitions = [TopicPartition(topic, number) for number in range(contact.partition_count(consumer, topic))]
+        for partition in partitions:
+            partition.offset = end_offset(consumer, partition)
+        consumer.assign(partitions)
 
     def _read_replies(self, consumer: Consumer) -> None:
         key = self._reply_to.encode()

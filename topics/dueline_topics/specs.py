@@ -34,8 +34,6 @@ class TopicSpec:
     name: str
     settings: tuple[Setting, ...]
     hints: tuple[tuple[str, str], ...] = ()
-    is_aligned: bool = True
-    """Whether a record goes to the same partition number as its command."""
 
     def config(self, replicas: int) -> dict[str, str]:
         """What to create the topic with."""
@@ -86,6 +84,5 @@ def topic_specs(names: Names) -> list[TopicSpec]:
         TopicSpec(names.commands, (_APPEND_TIME, *_STREAM)),
         # Only closed segments are compacted, and a restore reads whatever has not been.
         TopicSpec(names.changelog, _TABLE, hints=(("segment.bytes", str(128 * MIB)),)),
-        TopicSpec(names.replies, _STREAM, is_aligned=False),
-        *map(stream_spec, (names.executions(), names.offers(), names.rejected, names.events)),
+        *map(stream_spec, (names.executions(), names.offers(), names.replies, names.rejected, names.events)),
     ]

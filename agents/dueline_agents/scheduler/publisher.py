@@ -142,7 +142,7 @@ class Publisher:
             produce(names.commands, _encode(message), message_key, partition, headers=headers)
         for reply_to, replies in outbox.replies.items():
             for array in _arrays(replies):
-                produce(names.replies, array, reply_to.encode())
+                produce(names.replies, array, reply_to.encode(), number)
         for rejection, rejected_key in outbox.rejections:
             produce(names.rejected, _encode(rejection), rejected_key, number)
         for array in _arrays(outbox.events):

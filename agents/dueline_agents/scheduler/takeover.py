@@ -41,7 +41,7 @@ def take_over(settings: Settings, cluster: Cluster, agent: str, numbers: list[in
     commands, changelog = topics[names.commands], topics[names.changelog]
     if commands is None or changelog is None or None in topics.values():
         raise ConfigError("; ".join(cluster.problems(topics)))
-    usable = min(topic.partitions for topic in topics.values() if topic and topic.name != names.replies)
+    usable = min(topic.partitions for topic in topics.values() if topic)
     outcomes: dict[int, Survey | str] = dict.fromkeys(numbers, "; ".join(cluster.problems(topics)))
     wanted = [TopicPartition(names.commands, number) for number in numbers if number < usable]
 
