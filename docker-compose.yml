@@ -24,7 +24,7 @@ x-scheduler: &scheduler
 
 services:
   kafka:
-    image: apache/kafka:4.3.2
+    image: apache/kafka:4.1.2
     restart: unless-stopped
     ports:
       - 127.0.0.1:9092:9092
@@ -42,7 +42,6 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
-      # On a lone broker, a controlled shutdown can leave a transaction hanging: see docs/operations.md.
       KAFKA_CONTROLLED_SHUTDOWN_ENABLE: "false"
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
     volumes:

@@ -37,8 +37,7 @@ _PROPERTIES: Final = {
     "transaction.state.log.num.partitions": "1",
     "group.initial.rebalance.delay.ms": "0",
     "auto.create.topics.enable": "false",
-    # It would leave every partition without a leader, and Kafka 4.3 then drops the markers of a committing
-    # transaction, which holds back readers for good.
+    # With no other broker to hand over to, it would only tell clients that the cluster is empty, and strand some.
     "controlled.shutdown.enable": "false",
 }
 
