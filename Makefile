@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-quick lint format bench asyncapi
+.PHONY: install demo test test-quick simulate lint format bench asyncapi
 
 install: $(VENV)/local.stamp  ## Install the dueline command into .venv
 
@@ -14,6 +14,9 @@ test: lint  ## Every check, on real Kafka
 
 test-quick: $(VENV)/dev.stamp  ## The tests that need no broker
 	$(BIN)/pytest --numprocesses 2 tests/unit
+
+simulate: $(VENV)/dev.stamp  ## Check the promises in simulated histories
+	$(BIN)/python -m tests.simulator $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

@@ -25,6 +25,16 @@ def parse_duration(text: str) -> timedelta:
         raise ValueError(f"{text!r} is too long a duration") from None
 
 
+def format_duration(duration_ms: int) -> str:
+    """Its largest unit and the next, such as `5m20s`."""
+    parts: list[str] = []
+    for unit, size_ms in reversed(_UNIT_MS.items()):
+        count, duration_ms = divmod(duration_ms, size_ms)
+        if (count or parts) and not (unit == "ms" and parts):
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0ms"
+
+
 def as_timedelta(duration: Duration) -> timedelta:
     if isinstance(duration, timedelta):
         return duration

@@ -83,6 +83,7 @@ class Settings:
     keep_finished: timedelta = _setting(timedelta(minutes=15), _duration)
     keep_failed: timedelta = _setting(timedelta(days=14), _duration)
     keep_idempotency_keys: timedelta = _setting(timedelta(hours=24), _duration)
+    resize_grace: timedelta = _setting(timedelta(minutes=6), _duration)
     create_topics: bool = _setting(True, _switch)
     queues_max: int = _setting(100, _count)
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -95,7 +96,9 @@ class Settings:
     def policy(self) -> Policy:
         kept = (self.keep_finished, self.keep_failed, self.keep_idempotency_keys)
         finished_ms, failed_ms, keys_ms = map(milliseconds, kept)
-        return Policy(finished_ms, failed_ms, keys_ms, self.manual_clock)
+        # The manual clock would never reach the end of a grace.
+        grace_ms = 0 if self.manual_clock else milliseconds(self.resize_grace)
+        return Policy(finished_ms, failed_ms, keys_ms, grace_ms, self.manual_clock)
 
     @property
     def manual_clock(self) -> bool:

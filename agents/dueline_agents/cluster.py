@@ -49,6 +49,13 @@ class Cluster:
     def queue_topics(self) -> list[str]:
         return sorted(filter(self._names.queue_of, self._contact.metadata(self.admin).topics))
 
+    def smaller_than(self, partitions: int) -> list[str]:
+        """The namespace's topics, other than the command topic, that have fewer partitions."""
+        fixed = {spec.name for spec in topic_specs(self._names)} - {self._names.commands}
+        topics = self._contact.metadata(self.admin).topics
+        ours = (name for name in topics if name in fixed or self._names.queue_of(name))
+        return sorted(name for name in ours if len(topics[name].partitions) < partitions)
+
     def describe(self, topic: str) -> TopicState | None:
         """None if there is no such topic."""
         self.admin.poll(0)  # Otherwise the reports of failed connections pile up.
@@ -84,12 +91,20 @@ class Cluster:
                 raise failure_of(failure, f"the new topic {spec.name}") from None
         return self._await(spec.name, 1)
 
+    def grow_if_allowed(self, topic: str, partitions: int) -> TopicState:
+        """For an agent, which leaves topics alone if the operator manages them."""
+        if not self._settings.create_topics:
+            raise ConfigError(f"{topic} needs {partitions} partitions, and create_topics is off; run `dueline init`")
+        return self.grow(topic, partitions)
+
     def grow(self, topic: str, partitions: int) -> TopicState:
+        """Returns once the new partitions can be used, also if someone else added them first."""
         try:
             request = NewPartitions(topic, partitions)
             self.admin.create_partitions([request], request_timeout=_REQUEST_S)[topic].result()
         except KafkaException as failure:
-            raise failure_of(failure, f"more partitions of {topic}") from None
+            if error_of(failure).code() != KafkaError.INVALID_PARTITIONS:
+                raise failure_of(failure, f"more partitions of {topic}") from None
         return self._await(topic, partitions)
 
     def delete_namespace(self) -> None:
@@ -101,27 +116,26 @@ class Cluster:
         self.broker_count()  # Fails sooner than a description does, and says more.
         return {spec.name: self.describe(spec.name) for spec in topic_specs(self._names)}
 
-    def problems(self, topics: dict[str, TopicState | None]) -> list[str]:
+    def problems(self, topics: dict[str, TopicState | None], *, of_size: bool = True) -> list[str]:
         """What is wrong with the surveyed topics, each with its remedy."""
         if (commands := topics[self._names.commands]) is None:
             return [f"the topic {self._names.commands} does not exist; run `dueline init --partitions 4`"]
         return [
             problem
             for spec in topic_specs(self._names)
-            for problem in self.problems_of(spec, topics[spec.name], commands.partitions)
+            for problem in self.problems_of(spec, topics[spec.name], commands.partitions * of_size)
         ]
 
     def refuse_unfit_topics(self) -> None:
-        """Raises `ConfigError` unless an agent with this login can run."""
+        """Raises `ConfigError` unless an agent with this login can run. A topic that is too small does not stop it."""
         topics = self.survey()
-        refuse_problems(self.problems(topics))
+        refuse_problems(self.problems(topics, of_size=False))
         if barred := [topic.name for topic in topics.values() if topic and not topic.is_writable]:
             raise ConfigError(f"Kafka's ACLs bar writing to {', '.join(barred)}; see `dueline init --print`")
 
     def problems_of(self, spec: TopicSpec, topic: TopicState | None, partitions: int) -> list[str]:
-        init = f"run `dueline init --partitions {partitions}`"
         if topic is None:
-            return [f"the topic {spec.name} does not exist; {init}"]
+            return [f"the topic {spec.name} does not exist; run `dueline init`"]
         problems = [
             f"{spec.name} has {wrong.name}={topic.config[wrong.name]}, so {wrong.otherwise}; run\n"
             f"    kafka-configs.sh --bootstrap-server {self._settings.brokers} --alter "
@@ -129,7 +143,9 @@ class Cluster:
             for wrong in spec.violations(topic.config, topic.replicas)
         ]
         if topic.partitions < partitions:
-            problems.append(f"{spec.name} has {topic.partitions} of the {partitions} partitions it needs; {init}")
+            problems.append(
+                f"{spec.name} has {topic.partitions} of the {partitions} partitions it needs; run `dueline init`"
+            )
         return problems
 
     def _await(self, topic: str, partitions: int) -> TopicState:

@@ -21,7 +21,7 @@ def provision(settings: Settings, partitions: int | None, queues: Sequence[str] 
         if partitions not in (None, commands.partitions):
             raise ConfigError(
                 f"{commands.name} already has {commands.partitions} partitions, "
-                f"and `dueline init` does not change that to {partitions}"
+                f"and `dueline init` does not change that to {partitions}; `dueline scale` adds partitions"
             )
         partitions = commands.partitions
     partitions = partitions or DEFAULT_PARTITIONS

@@ -1,4 +1,4 @@
-"""What `dueline status` reports: topics, agents, workers and lag."""
+"""What `dueline status` reports: topics, agents, workers, lag, queues and the layout."""
 
 import contextlib
 from typing import Final
@@ -6,9 +6,12 @@ from typing import Final
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from msgspec import Struct
 
+from dueline.errors import DuelineError
 from dueline.kafka import Contact, error_of, failure_of
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster, TopicState
+from dueline_agents.overview import Inspector, Resize
+from dueline_topics.reports import QueueReport
 
 NO_AGENT: Final = "no scheduler agent is running; start one with `dueline scheduler`"
 
@@ -39,6 +42,8 @@ class PartitionStatus(Struct):
     agent: str | None
     lag: int
     """Offsets of the command topic that no agent has applied yet."""
+    tasks: int | None = None
+    """All that it remembers, ended or not. None if it did not answer."""
 
 
 class Status(Struct):
@@ -49,9 +54,35 @@ class Status(Struct):
     partitions: list[PartitionStatus]
     problems: list[str]
     workers: list[WorkerStatus] = []
+    layout: int | None = None
+    """How many partitions share the tasks."""
+    resize: Resize | None = None
+    queues: list[QueueReport] = []
+    now: int | None = None
 
 
 def read_status(settings: Settings) -> Status:
+    status = read_membership(settings)
+    held = [each.partition for each in status.partitions if each.agent]
+    if not held:
+        return status
+    try:
+        with Inspector(settings) as inspector:
+            overview = inspector.overview(held)
+    except DuelineError as error:
+        status.problems.append(f"the agents could not be asked for their queues: {error}")
+        return status
+    status.layout, status.resize, status.queues = overview.count, overview.resize(), overview.queues()
+    status.now = overview.now_ms or None
+    for each in status.partitions:
+        each.tasks = overview.reports[each.partition].tasks if each.partition in overview.reports else None
+    if silent := ", ".join(str(each.partition) for each in status.partitions if each.tasks is None):
+        status.problems.append(f"the queues' counts leave out partitions {silent}, which are recovering or lagging")
+    return status
+
+
+def read_membership(settings: Settings) -> Status:
+    """The part of the status that Kafka knows without asking an agent."""
     names, cluster = settings.names, Cluster(settings)
     topics = cluster.survey()
     problems = cluster.problems(topics)

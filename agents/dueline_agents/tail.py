@@ -5,9 +5,10 @@ import logging
 import threading
 from collections.abc import Iterator
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka import KafkaError
 
-from dueline.kafka import Contact, denial, end_offset
+from dueline.follower import Follower
+from dueline.kafka import Contact, denial
 from dueline.settings import Settings
 
 log = logging.getLogger("dueline.tail")
@@ -17,23 +18,21 @@ log = logging.getLogger("dueline.tail")
 def follow(settings: Settings, topic: str, from_beginning: bool, stop: threading.Event) -> Iterator[Iterator[bytes]]:
     """Gives the values that are committed from now on, until `stop` is set."""
     contact = Contact(settings)
-    with contextlib.closing(contact.consumer({"auto.offset.reset": "earliest"})) as consumer:
+    with contextlib.closing(Follower(contact, topic)) as follower:
+        consumer = follower.consumer
         # A queue's topic appears with its first task, with as many partitions as the default queue's.
         found = contact.metadata(consumer, topic).topics[topic]
         is_new = found.error is not None and found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
         count = contact.partition_count(consumer, settings.names.executions() if is_new else topic)
         while is_new and not stop.wait(0.5) and contact.metadata(consumer, topic).topics[topic].error:
             log.warning("Waiting for the first task of %s", topic)
-        partitions = [TopicPartition(topic, number) for number in range(count)]
-        for partition in partitions:
-            partition.offset = OFFSET_BEGINNING if from_beginning or is_new else end_offset(consumer, partition)
-        consumer.assign(partitions)
-        yield _values(consumer, topic, stop)
+        follower.start(count, from_beginning=from_beginning or is_new)
+        yield _values(follower, topic, stop)
 
 
-def _values(consumer: Consumer, topic: str, stop: threading.Event) -> Iterator[bytes]:
+def _values(follower: Follower, topic: str, stop: threading.Event) -> Iterator[bytes]:
     while not stop.is_set():
-        if (message := consumer.poll(0.1)) is None:
+        if (message := follower.poll(0.1)) is None:
             continue
         if (error := message.error()) is None:
             yield message.value() or b""

@@ -10,12 +10,13 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Final
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer
 from msgspec import DecodeError, json
 
 from dueline.client.call import Call, new_future
 from dueline.errors import NoAnswer, NotStored, OutcomeUnknown
-from dueline.kafka import PRODUCER_FAILURES, Contact, close_consumer, end_offset, error_of
+from dueline.follower import Follower
+from dueline.kafka import PRODUCER_FAILURES, Contact, error_of
 from dueline.settings import Settings
 from dueline_topics import Command, Reply
 from dueline_topics.commands import Envelope
@@ -121,20 +122,20 @@ class Session:
             self._thread.join()
 
     def _run(self) -> None:
-        consumer = None
+        replies = None
         try:
             contact = Contact(self._settings)
             timeout_ms = int(self._settings.timeout.total_seconds() * 1000)
             producer = contact.producer(
                 {"enable.idempotence": True, "message.timeout.ms": min(max(timeout_ms, 100), 2**31 - 1)}
             )
-            consumer = contact.consumer({"auto.offset.reset": "earliest"})
+            replies = Follower(contact, self._settings.names.replies)
             contact.partition_count(producer, self._settings.names.commands)
-            self._assign_replies(contact, consumer)
+            replies.start(contact.partition_count(replies.consumer, self._settings.names.replies))
             self._producer = producer
             threading.Thread(target=self._report, args=[producer], name="dueline-sent", daemon=True).start()
             self._connected.set_result(None)
-            self._read_replies(consumer)
+            self._read_replies(replies)
         except Exception as error:
             self._closing.set()
             if not self._connected.done():
@@ -147,21 +148,14 @@ class Session:
                 self._producer = None
                 for call in list(self._calls.values()):
                     call.give_up()
-            if consumer is not None:
-                close_consumer(consumer)
+            if replies is not None:
+                replies.close()
 
-    def _assign_replies(self, contact: Contact, consumer: Consumer) -> None:
-        topic = self._settings.names.replies
-        partitions = [TopicPartition(topic, number) for number in range(contact.partition_count(consumer, topic))]
-        for partition in partitions:
-            partition.offset = end_offset(consumer, partition)
-        consumer.assign(partitions)
-
-    def _read_replies(self, consumer: Consumer) -> None:
+    def _read_replies(self, replies: Follower) -> None:
         key = self._reply_to.encode()
         checked_s = time.monotonic()
         while not self._closing.is_set():
-            message = consumer.poll(_POLL_S)
+            message = replies.poll(_POLL_S)
             if message is not None and message.error() is None and message.key() == key:
                 self._deliver(message.value() or b"")
             if (now_s := time.monotonic()) >= checked_s + _POLL_S:

@@ -9,7 +9,7 @@ from dueline.core.partition import Partition
 from dueline.core.policy import Budget, Policy
 from dueline.core.record import Gap, Record
 from dueline.core.rows import Checkpoint, NewerFormat
-from dueline.core.table import SCRATCH, MemoryTable, Table, Writes
+from dueline.core.table import SCRATCH, MemoryTable, Table, Writes, end_of
 from dueline.core.tasks import read_checkpoint, replay
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Record",
     "Table",
     "Writes",
+    "end_of",
     "read_checkpoint",
     "replay",
 ]

@@ -36,6 +36,8 @@ class Agenda:
     """Each queue has one ready heap for each tenant with a due task. Queues take turns, and so do tenants."""
 
     def __init__(self, timers: Timers, new_heap: Callable[[str, str], Heap[Due]]) -> None:
+        self.floors: dict[str, Timer] = {}
+        """For each queue with a ready heap, a timer that none of its due tasks comes before."""
         self._timers = timers
         self._new_heap = new_heap
         self._ready: OrderedDict[str, OrderedDict[str, Heap[Due]]] = OrderedDict()
@@ -54,7 +56,12 @@ class Agenda:
         """Move up to `limit` due timers to the ready heaps. Do not `take` until this has returned True."""
         due = self._timers.pop_due(now_ms, limit)
         for timer in due:
-            tenants = self._ready.get(timer.queue) or self._ready.setdefault(timer.queue, OrderedDict())
+            tenants = self._ready.get(timer.queue)
+            if tenants is None:
+                tenants = self._ready[timer.queue] = OrderedDict()
+                self.floors[timer.queue] = timer
+            elif timer < self.floors[timer.queue]:
+                self.floors[timer.queue] = timer
             heap = tenants.get(timer.tenant)
             if heap is None:
                 heap = tenants[timer.tenant] = self._new_heap(timer.queue, timer.tenant)
@@ -64,6 +71,9 @@ class Agenda:
     def queues(self) -> KeysView[str]:
         """The queues that have a ready heap, in the order of their turns."""
         return self._ready.keys()
+
+    def depth(self, queue: str) -> int:
+        return sum(heap.size() for heap in self._ready.get(queue, {}).values())
 
     def heaps(self) -> list[Heap[Due]]:
         return [heap for tenants in self._ready.values() for heap in tenants.values()]
@@ -95,4 +105,4 @@ class Agenda:
         if heap.first() is None:
             del self._ready[queue][tenant]
             if not self._ready[queue]:
-                del self._ready[queue]
+                del self._ready[queue], self.floors[queue]

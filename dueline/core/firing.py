@@ -3,6 +3,7 @@
 from typing import Final
 
 from dueline.core import runs
+from dueline.core.handover import Handover
 from dueline.core.journal import Journal
 from dueline.core.policy import Budget
 from dueline.core.rows import row_key
@@ -11,35 +12,42 @@ from dueline.core.rows import row_key
 _TASKS_PER_TURN: Final = 16
 
 
-def fire(journal: Journal, budget: Budget, now_ms: int, live_since_ms: int, limit: int) -> int:
+def fire(journal: Journal, handover: Handover, budget: Budget, now_ms: int, live_since_ms: int, limit: int) -> int:
     """Dispatch up to `limit` due tasks. Returns what is left of the limit, or 0 if no other task can leave."""
-    agenda, gates = journal.tasks.agenda, journal.gates
-    for key in journal.tasks.leftovers.pop_due(now_ms, budget.changes_per_cycle // 4 + 1):
-        journal.current(key, now_ms)
-    has_met_deadlines = _meet_deadlines(journal, budget, now_ms, live_since_ms)
-    if not (agenda.advance(now_ms, budget.moves_per_cycle) and has_met_deadlines):
+    tasks, agenda, gates = journal.tasks, journal.tasks.agenda, journal.gates
+    is_resizing = handover.is_under_way
+    for key in tasks.leftovers.pop_due(now_ms, budget.changes_per_cycle // 4 + 1):
+        if not (is_resizing and handover.detains(journal, key, now_ms)):
+            journal.current(key, now_ms)
+    has_released = tasks.release_held(handover.arrivals.cleared_ms)
+    has_met_deadlines = _meet_deadlines(journal, handover, budget, now_ms, live_since_ms)
+    if not (agenda.advance(now_ms, budget.moves_per_cycle) and has_released and has_met_deadlines):
         return limit
     for taken in range(0, budget.changes_per_cycle, _TASKS_PER_TURN):
         outlet = next(filter(gates.room, agenda.queues()), None)
         if outlet is None:
             return 0 if all(map(gates.is_known, agenda.queues())) else limit
         # The first turn is always taken, so that a flood of commands cannot starve the timers.
-        if limit == 0 or (taken and journal.outbox.size_bytes >= budget.bytes_per_cycle):
+        if limit == 0 or (taken and journal.outbox.is_full):
             break
         for tenant, task_id in agenda.take(outlet, now_ms, min(limit, _TASKS_PER_TURN, gates.room(outlet))):
-            runs.dispatch(journal, row_key(tenant, task_id), now_ms)
-            limit -= 1
+            key = row_key(tenant, task_id)
+            if not (is_resizing and handover.detains(journal, key, now_ms)):
+                runs.dispatch(journal, key, now_ms)
+                limit -= 1
     return limit
 
 
-def _meet_deadlines(journal: Journal, budget: Budget, now_ms: int, live_since_ms: int) -> bool:
+def _meet_deadlines(journal: Journal, handover: Handover, budget: Budget, now_ms: int, live_since_ms: int) -> bool:
     """True if no other deadline has come."""
     for _ in range(0, budget.changes_per_cycle, _TASKS_PER_TURN):
         timers = journal.tasks.deadlines.pop_due(now_ms, _TASKS_PER_TURN)
         for timer in timers:
-            runs.on_deadline(journal, row_key(timer.tenant, timer.task_id), now_ms, live_since_ms)
+            key = row_key(timer.tenant, timer.task_id)
+            if not (handover.is_under_way and handover.detains(journal, key, now_ms)):
+                runs.on_deadline(journal, key, now_ms, live_since_ms)
         if len(timers) < _TASKS_PER_TURN:
             return True
-        if journal.outbox.size_bytes >= budget.bytes_per_cycle:
+        if journal.outbox.is_full:
             break
     return False

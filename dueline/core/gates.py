@@ -7,6 +7,7 @@ from typing import Final
 from dueline.core.rows import Gate
 from dueline_topics.limits import QUEUE_SETTINGS_MAX
 from dueline_topics.names import OFFERS
+from dueline_topics.private import QueueSettings
 
 WINDOW_DEFAULT: Final = 32
 
@@ -56,3 +57,11 @@ class Gates:
         self.of(queue).is_paused = is_paused
         if self._gates[queue] == Gate():
             del self._gates[queue]
+
+    def settings(self) -> list[QueueSettings]:
+        return [QueueSettings(queue, gate.is_paused, gate.window) for queue, gate in self._gates.items()]
+
+    def learn(self, settings: QueueSettings) -> None:
+        gate = self.of(settings.queue)
+        gate.window = gate.window or settings.window
+        self.set_paused(settings.queue, settings.is_paused)

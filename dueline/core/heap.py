@@ -33,6 +33,10 @@ class Heap(Generic[E]):
         """How many entries are in memory."""
         return len(self._live)
 
+    def size(self) -> int:
+        """How many entries it has, wherever they are."""
+        return len(self._live)
+
     def add(self, entry: E) -> None:
         if entry in self._live:
             return
@@ -43,7 +47,7 @@ class Heap(Generic[E]):
             heappush(self._others, entry)
 
     def discard(self, entry: E) -> bool:
-        """True if it was in memory."""
+        """True if it was there."""
         if entry not in self._live:
             return False
         self._live.remove(entry)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from dueline.core.gates import Gates
 from dueline.core.outbox import Outbox
 from dueline.core.policy import Policy
-from dueline.core.rows import Row
+from dueline.core.rows import Lease, Row, row_key
 from dueline.core.tasks import Tasks
 from dueline.core.transitions import EDGES, FINAL, WAITING
 from dueline_topics import Event, State
@@ -79,6 +79,28 @@ class Journal:
     def amend(self, key: bytes, old: Row | None, row: Row) -> None:
         """Write a row without telling of it."""
         self.outbox.size_bytes += self.tasks.put(key, old, row)
+
+    def take_out(self, key: bytes) -> Row | None:
+        """Remove a task that goes to another partition."""
+        if (row := self.tasks.get(key)) is None:
+            return None
+        self.tasks.delete(key, row)
+        if row.state is _DISPATCHED:
+            self.gates.of(row.queue).offered -= 1
+        elif row.state is _RUNNING:
+            self.tasks.set_lease(key, None)
+        return row
+
+    def take_in(self, row: Row, now_ms: int) -> None:
+        """A lease starts afresh, so that neither the journey nor the other leader's clock can shorten it."""
+        key = row_key(row.tenant, row.task_id)
+        self.take_out(key)  # Only commands that are read again after a lost changelog can have made one.
+        self.amend(key, None, row)
+        self.outbox.outlets.add(row.outlet())
+        if row.state is _DISPATCHED:
+            self.gates.of(row.queue).offered += 1
+        elif row.state is _RUNNING and row.run is not None:
+            self.tasks.set_lease(key, Lease(row.tenant, row.task_id, max(now_ms, row.run.since) + row.run.lease_ms))
 
     def _forget_at(self, row: Row, state: State, now_ms: int) -> int:
         policy = self.policy

@@ -2,18 +2,26 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Final
 
 from dueline.core.record import Record
 from dueline.core.table import Writes
-from dueline_topics import Command, Event, Execution, QueueCommand, Rejection, Reply, TaskCommand
-from dueline_topics.limits import KEY_BYTES_MAX, REJECTED_COMMAND_BYTES_MAX
+from dueline_topics import Event, Execution, QueueCommand, Refusal, Rejection, Reply, TaskCommand
+from dueline_topics.commands import Envelope
+from dueline_topics.limits import KEY_BYTES_MAX, KIB, REJECTED_COMMAND_BYTES_MAX
 from dueline_topics.parsing import Invalid
-from dueline_topics.private import Forwarded, Private
+from dueline_topics.private import Forwarded, Private, Rows, Sealed
+
+_PARCEL_BYTES: Final = 64 * KIB
 
 
 @dataclass(slots=True)
 class Outbox:
     """Publish it atomically, and save `writes` to the table only afterwards."""
+
+    sender: int
+    seal: bytes
+    bytes_max: int
 
     rows: Writes = field(default_factory=dict)
     """For the changelog, the checkpoint last. If empty, there is nothing to publish."""
@@ -33,23 +41,47 @@ class Outbox:
     """Outlets whose topic is or will be needed."""
     size_bytes: int = 0
     """Roughly: it counts what can be large."""
+    _parcels: dict[int, tuple[Rows, int]] = field(default_factory=dict)
 
     @property
     def changes(self) -> int:
         return len(self.rows) + len(self.messages) + len(self.rejections)
 
     @property
+    def is_full(self) -> bool:
+        return self.size_bytes >= self.bytes_max
+
+    @property
     def writes(self) -> Writes:
         return self.indexes | self.rows
 
+    def tell(self, partition: int, message: Sealed) -> None:
+        self.messages.append((partition, message, self.seal, None))
+
     def forward(self, command: TaskCommand | QueueCommand, record: Record, owner: int) -> None:
-        message = Forwarded(record.partition, record.offset, record.appended_ms, command)
-        self.messages.append((owner, message, _trimmed(record.key), record.traceparent))
+        message = Forwarded(record.partition, record.offset, record.appended_ms, command, self.sender)
+        self.messages.append((owner, message, trimmed_key(record.key), record.traceparent))
         self.size_bytes += len(record.value or b"")
 
-    def accept(self, command: Command) -> None:
+    def send_row(self, owner: int, value: bytes) -> None:
+        """Rows share a record. So one may leave ahead of earlier messages, but never behind a later one."""
+        parcel, size = self._parcels.get(owner, (None, 0))
+        if parcel is None or size + len(value) > _PARCEL_BYTES:
+            parcel, size = Rows(self.sender, []), 0
+            self.tell(owner, parcel)
+        parcel.rows.append(value)
+        self._parcels[owner] = (parcel, size + len(value))
+        self.size_bytes += len(value)
+
+    def answer(self, command: Envelope, record: Record, answer: Reply | Refusal) -> None:
+        if isinstance(answer, Refusal):
+            self.refuse(Invalid.of(command, answer), record)
+        else:
+            self.reply(command, answer)
+
+    def reply(self, command: Envelope, reply: Reply) -> None:
         if command.reply_to is not None:
-            self.replies[command.reply_to].append(Reply(command.command_id, True))
+            self.replies[command.reply_to].append(reply)
 
     def refuse(self, invalid: Invalid, record: Record) -> None:
         """Every refusal is visible: in a reply, in `rejected`, or in both."""
@@ -60,9 +92,9 @@ class Outbox:
         kept = record.value and record.value[:REJECTED_COMMAND_BYTES_MAX]
         text = None if kept is None else kept.decode(errors="backslashreplace")
         rejection = Rejection(invalid.refusal, record.partition, record.offset, invalid.tenant, invalid.task_id, text)
-        self.rejections.append((rejection, _trimmed(record.key)))
+        self.rejections.append((rejection, trimmed_key(record.key)))
         self.size_bytes += len(text or "")
 
 
-def _trimmed(key: bytes | None) -> bytes | None:
+def trimmed_key(key: bytes | None) -> bytes | None:
     return key and key[:KEY_BYTES_MAX]

@@ -11,7 +11,7 @@ from typing import Final
 from dueline.core.agenda import Due, Timer, Timers
 from dueline.core.heap import Heap
 from dueline.core.policy import Budget
-from dueline.core.table import SCRATCH, Index, Table
+from dueline.core.table import SCRATCH, Index, Table, end_of
 
 _PAIR: Final = struct.Struct(">QQ")
 _RANK_BIAS: Final = 2**63
@@ -73,6 +73,10 @@ class PagedTimers(Timers):
             Heap.add(self, timer)
         return timers
 
+    def saved_from(self, first: Timer, limit: int) -> list[Timer]:
+        """Timers in order, whether or not they have fallen due."""
+        return list(map(self._timer, self.index.page(self._key(first), end_of(self._prefix), limit)[0]))
+
     def trim(self) -> None:
         """Past the budget, leave the latest timers to the index again."""
         if len(self) > self._budget.timers + self._budget.page:
@@ -97,24 +101,32 @@ class SpillingHeap(Heap[Due]):
         self._prefix = SCRATCH + f"{queue}\0{tenant}\0".encode()
         self._boundary: Due | None = None
         self._page = budget.page
+        self._spilled = 0
+
+    def size(self) -> int:
+        return len(self) + self._spilled
 
     def add(self, entry: Due) -> None:
         if self._boundary is None or entry < self._boundary:
             Heap.add(self, entry)
-        else:
-            self._index.add(self._key(entry))
+        elif (key := self._key(entry)) not in self._index:
+            self._index.add(key)
+            self._spilled += 1
 
     def discard(self, entry: Due) -> bool:
         if self._boundary is None or entry < self._boundary:
             return Heap.discard(self, entry)
-        self._index.remove(self._key(entry))
-        return False
+        if is_spilled := (key := self._key(entry)) in self._index:
+            self._index.remove(key)
+            self._spilled -= 1
+        return is_spilled
 
     def first(self) -> Due | None:
         """Reads the next entries back when memory has none. Call it before `pop` on such a heap."""
         while not len(self) and self._boundary is not None:
-            keys, following = self._index.page(self._key(self._boundary), self._prefix + b"\xff", self._page)
+            keys, following = self._index.page(self._key(self._boundary), end_of(self._prefix), self._page)
             self._boundary = self._entry(following) if following else None
+            self._spilled -= len(keys)
             for key in keys:
                 self._index.remove(key)
                 Heap.add(self, self._entry(key))
@@ -125,6 +137,7 @@ class SpillingHeap(Heap[Due]):
         if spilled:
             self._boundary = spilled[0]
             self._page = min(self._page, keep)
+        self._spilled += len(spilled)
         for entry in spilled:
             self._index.add(self._key(entry))
         return spilled

@@ -10,6 +10,7 @@ class Policy:
     keep_finished_ms: int
     keep_failed_ms: int
     keep_idempotency_keys_ms: int
+    resize_grace_ms: int
     manual_clock: bool = False
 
 
@@ -25,6 +26,7 @@ class Budget:
     row_bytes: int = 16 * 2**20
     look_ahead_ms: int = 10_000
     page: int = 1_000
+    rows_in_transit: int = 1_000
 
     # A backlog is worked off in parts, each of which fits well within a transaction's timeout.
     moves_per_cycle: int = 10_000

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct, ValidationError, field, msgpack
 from dueline.core.table import LEASES, TASKS
 from dueline_topics import HandlerTarget, Poll, Refusal, Reply, Retry, State
 from dueline_topics.names import OFFERS
-from dueline_topics.private import Layout
+from dueline_topics.private import Claim, Layout
 
 FORMAT: Final = 1
 
@@ -105,6 +105,39 @@ class Gate(Struct, array_like=True):
     """When a worker last showed life."""
 
 
+class Parked(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
+    """A command that waits for its task to arrive, with the record in which it was first appended."""
+
+    tenant: str
+    task_id: str
+    parked_at: int
+    partition: int
+    offset: int
+    appended_ms: int
+    command: bytes
+    key: bytes | None
+    traceparent: bytes | None
+
+
+class Line(Struct, array_like=True):
+    """The wait on one old owner. Its parked commands have the places from `head` up to `tail`."""
+
+    head: int = 0
+    tail: int = 0
+    unanswered: Claim | None = None
+    """Of the pull that is on its way."""
+
+
+class Resize(Struct, array_like=True):
+    """How far a partition is with its layout."""
+
+    adopted_at: int = 0
+    walk_from: bytes | None = None
+    moved: int = 0
+    lines: dict[int, Line] = field(default_factory=dict)
+    """One for each old owner that it still waits on."""
+
+
 class Checkpoint(Struct, array_like=True, tag=FORMAT):
     """A partition's own state, written with every transaction that acts for it."""
 
@@ -115,13 +148,19 @@ class Checkpoint(Struct, array_like=True, tag=FORMAT):
     poll: Poll | None = None
     """What is left of a manual poll that spans cycles."""
     gates: dict[str, Gate] = field(default_factory=dict)
+    resize: Resize = field(default_factory=Resize)
+    announced: Layout | None = None
+    """On partition 0, the last resize that it started."""
+    unsettled: list[int] = field(default_factory=list)
+    """The partitions that have not reported the end of that."""
 
 
-Stored = TypeVar("Stored", Row, Lease, Checkpoint)
+Stored = TypeVar("Stored", Row, Lease, Parked, Checkpoint)
 
 encode: Final = msgpack.Encoder().encode
 ROW_DECODER: Final = msgpack.Decoder(Row)
 LEASE_DECODER: Final = msgpack.Decoder(Lease)
+PARKED_DECODER: Final = msgpack.Decoder(Parked)
 CHECKPOINT_DECODER: Final = msgpack.Decoder(Checkpoint)
 
 
@@ -137,6 +176,10 @@ def decode(decoder: "msgpack.Decoder[Stored]", value: bytes) -> Stored:
 
 def row_key(tenant: str, task_id: str) -> bytes:
     return TASKS + f"{tenant}/{task_id}".encode()
+
+
+def task_id_of(key: bytes) -> str:
+    return key.partition(b"/")[2].decode()
 
 
 def lease_key(key: bytes) -> bytes:

@@ -36,9 +36,10 @@ _TOO_FAR: Final = Refusal(Code.INVALID, "`delay_ms` ends past the year 9999")
 
 
 def apply(journal: Journal, command: TaskCommand, origin: Record, now_ms: int) -> Reply | Refusal:
-    """`origin` is the command's record where it was first appended."""
+    """`origin` is the command's record where it was first appended. Being forwarded or parked does not make it late."""
     key = row_key(command.tenant, command.task_id)
-    row = journal.current(key, now_ms)
+    has_waited = origin.appended_ms < now_ms and not journal.policy.manual_clock
+    row = journal.current(key, origin.appended_ms if has_waited else now_ms)
     if isinstance(command, Schedule):
         return _schedule(journal, key, row, command, origin, now_ms)
     if row is None:

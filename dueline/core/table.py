@@ -5,15 +5,23 @@ from typing import Final, Protocol
 Writes = dict[bytes, bytes | None]
 """New values by key. None deletes."""
 
-# The first byte of a key says what it holds. Only the first three kinds go to the changelog.
+# The first byte of a key says what it holds. Only the first four kinds go to the changelog.
 CHECKPOINT: Final = b"c"
 TASKS: Final = b"t"
 LEASES: Final = b"l"
+PARKED: Final = b"p"
 DUE_INDEX: Final = b"d"
 DEADLINE_INDEX: Final = b"e"
 FORGET_INDEX: Final = b"f"
+OFFER_INDEX: Final = b"o"
+COUNTS: Final = b"n"
 SCRATCH: Final = b"s"
-"""Spilled ready heaps. They belong to one `Partition` object: clear them before making another."""
+"""Spilled heaps. They belong to one `Partition` object: clear them before making another."""
+
+
+def end_of(prefix: bytes) -> bytes:
+    """The first key after all that have this prefix."""
+    return prefix[:-1] + bytes([prefix[-1] + 1])
 
 
 class Table(Protocol):
@@ -50,6 +58,9 @@ class Index:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._unsaved: Writes = {}
+
+    def __contains__(self, key: bytes) -> bool:
+        return (self._unsaved[key] if key in self._unsaved else self._table.get(key)) is not None
 
     def add(self, key: bytes) -> None:
         self._unsaved[key] = b""

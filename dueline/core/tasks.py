@@ -1,10 +1,11 @@
 """One partition's rows, and the timers that are derived from them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final
 
-from dueline.core.agenda import Agenda, Timer
+from dueline.core.agenda import Agenda, Due, Timer
+from dueline.core.census import Census
 from dueline.core.leftovers import Leftovers
 from dueline.core.paging import PagedTimers, SpillingHeap, spill
 from dueline.core.policy import Budget
@@ -20,7 +21,7 @@ from dueline.core.rows import (
     lease_key,
     row_key,
 )
-from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, LEASES, Index, Table, Writes
+from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, LEASES, TASKS, Index, Table, Writes
 from dueline.core.transitions import WAITING
 
 # A key, two bytes objects and their slot in a dict.
@@ -35,7 +36,9 @@ class Tasks:
     """
 
     def __init__(self, table: Table, budget: Budget) -> None:
-        self._table = table
+        self.table = table
+        self.census = Census(table)
+        self._held: dict[int, SpillingHeap] = {}
         self._budget = budget
         self._unsaved: Writes = {}
         self._staged: dict[bytes, bytes] = {}
@@ -47,7 +50,7 @@ class Tasks:
         self.agenda = Agenda(self._due, partial(SpillingHeap, self._spilled, budget))
 
     def get(self, key: bytes) -> Row | None:
-        value = self._unsaved[key] if key in self._unsaved else self._staged.get(key) or self._table.get(key)
+        value = self._unsaved[key] if key in self._unsaved else self._staged.get(key) or self.table.get(key)
         return None if value is None else decode(ROW_DECODER, value)
 
     def put(self, key: bytes, old: Row | None, new: Row) -> int:
@@ -55,6 +58,7 @@ class Tasks:
         value = self._unsaved[key] = encode(new)
         if old is not None:
             self._release(key, old)
+        self.census.add(new)
         if new.forget_at is not None:
             self.leftovers.add(new.forget_at, key)
             return len(value)
@@ -69,9 +73,15 @@ class Tasks:
         self._unsaved[key] = None
         self._release(key, old)
 
+    def read(self, key: bytes) -> bytes | None:
+        return self._unsaved[key] if key in self._unsaved else self.table.get(key)
+
+    def write(self, key: bytes, value: bytes | None) -> None:
+        """For a row that has no timer."""
+        self._unsaved[key] = value
+
     def get_lease(self, key: bytes) -> Lease | None:
-        key = lease_key(key)
-        value = self._unsaved[key] if key in self._unsaved else self._table.get(key)
+        value = self.read(lease_key(key))
         return None if value is None else decode(LEASE_DECODER, value)
 
     def set_lease(self, key: bytes, lease: Lease | None) -> None:
@@ -86,6 +96,44 @@ class Tasks:
         """Nothing falls due or expires before this time."""
         return min(self._due.next_ms(), self.deadlines.next_ms())
 
+    def last_due_ms(self, key: bytes, now_ms: int) -> int | None:
+        """The time of the latest of a task's timers that is due."""
+        return max((timer.at_ms for _, timer in self._timers_of(key) if timer.at_ms <= now_ms), default=None)
+
+    def hold(self, group: int, key: bytes, until_ms: int) -> None:
+        """Keep a task whose timers were taken and did not act, until its group is cleared up to that time."""
+        if group not in self._held:
+            self._held[group] = SpillingHeap(self._spilled, self._budget, f"{group}.held", "")
+        self._held[group].add(Due(0, until_ms, key.decode()))
+
+    def can_release(self, cleared_ms: Callable[[int], int]) -> bool:
+        return any((first := heap.first()) and first.at_ms <= cleared_ms(group) for group, heap in self._held.items())
+
+    def release_held(self, cleared_ms: Callable[[int], int]) -> bool:
+        """Set the timers of cleared tasks again, as their rows now have them. True if no other is cleared."""
+        left = self._budget.moves_per_cycle
+        for group, heap in list(self._held.items()):
+            while (first := heap.first()) and first.at_ms <= cleared_ms(group):
+                if (left := left - 1) < 0:
+                    return False
+                heap.pop()
+                for timers, timer in self._timers_of(first.task_id.encode()):
+                    timers.add(timer)
+            if first is None:
+                del self._held[group]
+        return True
+
+    def find_oldest(self, outlet: str) -> bool:
+        """Raise the outlet's floor towards its oldest waiting task. True once it is there."""
+        floors = self.agenda.floors
+        for limit in (2, self._budget.moves_per_cycle + 2):
+            timers = self._due.saved_from(floors[outlet], limit)
+            for timer in timers:
+                floors[outlet] = timer
+                if timer.queue == outlet:
+                    return True
+        return len(timers) < limit
+
     def look_ahead(self, now_ms: int) -> bool:
         """Read a page of the coming timers, and their rows, into memory. True if there may be more."""
         ahead_ms = self._budget.look_ahead_ms
@@ -98,7 +146,7 @@ class Tasks:
             for timer in timers.read_page(now_ms + ahead_ms + 1):
                 if timers is self._due and self._staged_bytes < self._budget.row_bytes:
                     key = row_key(timer.tenant, timer.task_id)
-                    if key not in self._staged and (value := self._table.get(key)):
+                    if key not in self._staged and (value := self.table.get(key)):
                         self._stage(key, value)
         return busy
 
@@ -107,15 +155,26 @@ class Tasks:
 
         The table must hold both before any other call.
         """
-        spill(self.agenda.heaps(), self._budget)
-        indexes = self._spilled.take_unsaved() | self.leftovers.take_unsaved()
+        spill([*self.agenda.heaps(), *self._held.values()], self._budget)
+        indexes = self._spilled.take_unsaved() | self.leftovers.take_unsaved() | self.census.take_unsaved()
         for timers in (self._due, self.deadlines):
             timers.trim()
             indexes.update(timers.index.take_unsaved())
         rows, self._unsaved = self._unsaved, {}
         return rows, indexes
 
+    def _timers_of(self, key: bytes) -> list[tuple[PagedTimers, Timer]]:
+        if (row := self.get(key)) is None or row.forget_at is not None:
+            return []
+        timers = [(self.deadlines, timer) for timer in _deadlines(row)]
+        if timer := _due_timer(row):
+            timers.append((self._due, timer))
+        elif lease := self.get_lease(key):
+            timers.append((self.deadlines, _lapse(lease)))
+        return timers
+
     def _release(self, key: bytes, row: Row) -> None:
+        self.census.remove(row)
         if row.forget_at is not None:
             return
         if staged := self._staged.pop(key, None):
@@ -165,14 +224,12 @@ def replay(table: Table, changelog: Mapping[bytes, bytes | None]) -> Writes:
     """The writes that bring the table, and its indexes, up to date with these changelog records."""
     tasks = Tasks(table, Budget())
     for key, value in changelog.items():
-        if key == CHECKPOINT:
-            continue
-        if key.startswith(LEASES):
+        if key.startswith(TASKS):
+            if old := table.get(key):
+                tasks.delete(key, decode(ROW_DECODER, old))
+            if value:
+                tasks.put(key, None, decode(ROW_DECODER, value))
+        elif key.startswith(LEASES):
             tasks.set_lease(key, decode(LEASE_DECODER, value) if value else None)
-            continue
-        if old := table.get(key):
-            tasks.delete(key, decode(ROW_DECODER, old))
-        if value:
-            tasks.put(key, None, decode(ROW_DECODER, value))
     _, indexes = tasks.take_unsaved()
     return {**indexes, **changelog}

@@ -7,7 +7,7 @@ import pytest
 
 from dueline import Retry
 from dueline_agents.local import LocalBroker
-from dueline_agents.status import read_status
+from dueline_agents.status import read_membership
 from tests.support.notes import noted
 from tests.support.processes import DUELINE, eventually
 from tests.support.stage import Stage
@@ -127,7 +127,7 @@ def test_sigterm_lets_attempts_end_and_gives_back_the_rest(stage):
 def test_only_the_attempts_of_a_lost_worker_run_again(stage, fault):
     stage.init().start_agent()
     victim, survivor = stage.start_worker(), stage.start_worker("--processes", 2)
-    eventually(lambda: sum(bool(each.partitions) for each in read_status(stage.settings).workers) == 2)
+    eventually(lambda: sum(bool(each.partitions) for each in read_membership(stage.settings).workers) == 2)
     ids = stage.schedule_many(600, span_ms=3_000, payload=0.3, lease_ms=4_000, **target("work"))
     eventually(lambda: sum(pid == victim.pid for _, _, pid in noted()) > 20)
     children = psutil.Process(victim.pid).children()

@@ -36,7 +36,7 @@ class Desk:
         self.log = []
         self.changelog = {}
         self.open_outlets = {}
-        self._policy = Policy(keep_ms, 14 * 24 * HOUR, 24 * HOUR, manual)
+        self._policy = Policy(keep_ms, 14 * 24 * HOUR, 24 * HOUR, 6 * MINUTE, manual)
         self._budget = budget or Budget()
         self._number = number
         self._layout = layout

@@ -14,7 +14,7 @@ from dueline import Client
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
 from dueline_agents.provisioning import provision
-from dueline_agents.status import read_status
+from dueline_agents.status import read_membership
 from dueline_topics import partition_of
 from tests.support.processes import DUELINE, Server, eventually, run_dueline
 
@@ -93,7 +93,7 @@ class Stage(contextlib.ExitStack):
 
     def await_owners(self, count):
         def are_settled():
-            status = read_status(self.settings)
+            status = read_membership(self.settings)
             return len({each.agent for each in status.partitions} - {None}) == count == len(status.agents)
 
         eventually(are_settled, what=f"{count} agents sharing the partitions")

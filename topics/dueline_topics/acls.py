@@ -20,9 +20,10 @@ class Grant:
 
 
 def grants(names: Names) -> list[Grant]:
-    publish = ("Write", "DescribeConfigs")
+    # Alter adds partitions. It changes no setting.
+    publish = ("Write", "DescribeConfigs", "Alter")
     return [
-        Grant("scheduler", "topic", names.commands, ("Read", *publish)),
+        Grant("scheduler", "topic", names.commands, ("Read", "Write", "DescribeConfigs")),
         Grant("scheduler", "topic", names.changelog, ("Read", *publish)),
         Grant("scheduler", "topic", names.executions(), ("Create", *publish), prefixed=True),
         Grant("scheduler", "topic", names.offers(""), ("Create", *publish), prefixed=True),
@@ -38,7 +39,8 @@ def grants(names: Names) -> list[Grant]:
         Grant("worker", "group", names.worker_group(""), ("Read",), prefixed=True),
         Grant("consumer", "topic", names.executions(), ("Read",), prefixed=True),
         Grant("consumer", "group", names.consumer_group(""), ("Read",), prefixed=True),
-        Grant("operator", "topic", f"{names.namespace}.", ("Read", "DescribeConfigs"), prefixed=True),
+        Grant("operator", "topic", f"{names.namespace}.", ("Read", "DescribeConfigs", "Alter"), prefixed=True),
+        Grant("operator", "topic", names.commands, ("Write",)),
         Grant("operator", "group", f"{names.namespace}.", ("Describe",), prefixed=True),
     ]
 

@@ -13,6 +13,7 @@ from dueline_topics.commands import (
     RESERVED_TYPES,
     TRIGGER_FIELDS,
     Command,
+    Envelope,
     Finish,
     Label,
     Name,
@@ -63,7 +64,7 @@ class Invalid(Struct):
     command_id: str | None = None
 
     @classmethod
-    def of(cls, command: Command, refusal: Refusal) -> Self:
+    def of(cls, command: Envelope, refusal: Refusal) -> Self:
         """For a command that was read and then refused."""
         task_id = command.task_id if isinstance(command, TaskCommand) else None
         return cls(

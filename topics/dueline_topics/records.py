@@ -8,6 +8,7 @@ from typing import Any, Final
 from msgspec import Raw, Struct, ValidationError, field, json
 
 from dueline_topics.commands import NO_PAYLOAD, HandlerTarget, Retry
+from dueline_topics.reports import Report
 
 
 class State(StrEnum):
@@ -188,6 +189,7 @@ class Reply(_Record):
     attempt: int | None = None
     lease_ms: int | None = None
     stop: bool | None = None
+    report: Report | None = None
 
     def __bool__(self) -> bool:
         return self.ok

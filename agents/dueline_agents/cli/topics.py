@@ -1,7 +1,6 @@
-"""The commands that set up and inspect a namespace."""
+"""The commands that create and read a namespace's topics."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from itertools import islice
 
@@ -12,11 +11,11 @@ from dueline import ConfigError
 from dueline.settings import Settings
 from dueline_agents import provisioning
 from dueline_agents.cli.options import NAME, PARTITIONS, json_option, with_settings
-from dueline_agents.cli.output import one_line, print_json, print_line, print_table
+from dueline_agents.cli.output import one_line, print_json, print_line
 from dueline_agents.cli.signals import stop_on_signals
 from dueline_agents.cluster import Cluster
 from dueline_agents.logs import log_to_stderr
-from dueline_agents.status import NO_AGENT, live_agents, read_status
+from dueline_agents.status import NO_AGENT, live_agents
 from dueline_agents.tail import follow
 from dueline_topics import Event, Execution, Rejection
 from dueline_topics.commands import NO_PAYLOAD
@@ -54,36 +53,6 @@ def init(
         for step in provisioning.provision(settings, partitions, queues):
             click.echo(step)
     click.echo(f"The topics of {settings.namespace} are ready.")
-
-
-@click.command()
-@json_option
-@with_settings
-def status(settings: Settings, as_json: bool) -> None:
-    """Show topics, agents, workers and lag. Exits 1 if something is wrong."""
-    report = read_status(settings)
-    if as_json:
-        print_json(report)
-    elif report.topics:
-        print_table(["Topic", "Partitions", "Replicas"], [(t.name, t.partitions, t.replicas) for t in report.topics])
-        if report.agents:
-            click.echo()
-            print_table(["Agent", "Host", "Partitions"], [(a.name, a.host, _held(a.partitions)) for a in report.agents])
-        if report.workers:
-            click.echo()
-            print_table(
-                ["Worker", "Queue", "Partitions"], [(w.name, w.queue, _held(w.partitions)) for w in report.workers]
-            )
-        click.echo()
-        print_table(["Partition", "Lag", "Agent"], [(p.partition, p.lag, p.agent or "none") for p in report.partitions])
-    for problem in report.problems:
-        click.echo(f"Problem: {problem}", err=True)
-    if report.problems:
-        sys.exit(1)
-
-
-def _held(partitions: list[int]) -> str:
-    return ", ".join(map(str, partitions)) or "none (spare)"
 
 
 @click.command()
@@ -132,4 +101,4 @@ def _describe(record: Execution | Event | Rejection) -> str:
     return f"{format_time(record.dispatched_at)}  {name}  priority {record.priority}{payload}"
 
 
-COMMANDS = (init, status, tail)
+COMMANDS = (init, tail)

@@ -16,6 +16,7 @@ from dueline.kafka import Contact
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
 from dueline_agents.scheduler.folder import StateFolder
+from dueline_agents.scheduler.growth import Growth
 from dueline_agents.scheduler.publisher import Publisher, TransactionFailed
 from dueline_agents.scheduler.queues import Queues
 from dueline_agents.scheduler.seats import Seats
@@ -69,11 +70,12 @@ class Agent:
         agent = names.agent(folder.agent_id)
         log.info("Agent %s joins at %s, with its state in %s", agent, self._settings.brokers, folder.path)
         with contextlib.ExitStack() as stack:
-            background = ThreadPoolExecutor(2, "dueline-background")
+            background = ThreadPoolExecutor(3, "dueline-background")
             stack.callback(background.shutdown, wait=False, cancel_futures=True)
             self._publisher = Publisher(Contact(self._settings), names, agent)
             stack.callback(self._publisher.close)
             self._queues = Queues(self._settings, cluster, background)
+            self._growth = Growth(self._settings, cluster, background)
             self._queues.want([DEFAULT_QUEUE, OFFERS + DEFAULT_QUEUE])
             self._seats = Seats(self._settings, folder, cluster, background, self._publisher, self._queues)
             stack.callback(self._seats.close)
@@ -117,10 +119,13 @@ class Agent:
                 break
             self._seats.running.move_to_end(number)
             if seat.unsent is None:
-                seat.partition.share_layout(self._seats.topic_size)
+                if number == 0 and (size := self._growth.step()):
+                    seat.partition.steer(size)
                 if seat.partition.has_work():
                     with self._guarding(number):
                         self._queues.want(seat.decide().outlets)
+                if layout := seat.partition.layout:
+                    self._queues.require(layout.count)
                 self._seats.seek(seat)
             if outbox := seat.unsent:
                 yield number, outbox

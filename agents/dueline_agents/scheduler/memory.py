@@ -10,6 +10,8 @@ from dueline_topics.limits import MIB
 
 # An entry, its id, its time, and its slots in a set and a list.
 _HEAP_ENTRY_BYTES: Final = 250
+# What the agent can take in without making its due tasks late.
+_ROWS_IN_TRANSIT: Final = 4_000
 
 
 class Memory:
@@ -23,4 +25,5 @@ class Memory:
     def share_among(self, partitions: int) -> None:
         share = self._quarter // max(partitions, 1)
         self.budget.row_bytes = share
+        self.budget.rows_in_transit = max(_ROWS_IN_TRANSIT // max(partitions, 1), 16)
         self.budget.timers = self.budget.ready = max(share // _HEAP_ENTRY_BYTES, 16)

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from msgspec import Struct, json
 
 from dueline.core import Outbox
-from dueline.kafka import PRODUCER_FAILURES, Contact, denial, error_of
+from dueline.kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, Contact, denial, error_of
 from dueline_agents.scheduler.group import Group
 from dueline_topics import Names
 from dueline_topics.limits import ARRAY_BYTES_MAX
@@ -70,10 +70,6 @@ class Publisher:
                 self.reset()
                 time.sleep(_CONNECT_STEP_S)
 
-    def topic_size(self) -> int:
-        """Asked through the producer, which refuses a new partition until it has seen it in the metadata."""
-        return self._contact.partition_count(self._producer, self._names.commands)
-
     def publish(self, outboxes: Iterable[tuple[int, Outbox]], group: Group) -> dict[int, int] | None:
         """Returns the offset after each partition's last changelog row.
 
@@ -127,10 +123,19 @@ class Publisher:
         self.is_connected = False
         self._made_at_s: float = time.monotonic()
         self._producer: Producer = transactional_producer(self._contact, self._agent)
+        self._sizes: dict[str, int] = {}
+
+    def _look_up(self, topic: str, number: int) -> None:
+        """A producer refuses a new partition until it has seen it in the metadata."""
+        if self._sizes.get(topic, 1) <= number:
+            self._sizes[topic] = len(self._producer.list_topics(topic, CONNECT_TIMEOUT_S).topics[topic].partitions)
 
     def _produce(self, number: int, outbox: Outbox, ends: dict[int, int]) -> None:
         names, produce = self._names, self._producer.produce
         topics = {outlet: names.outlet(outlet) for outlet in {outlet for outlet, _, _ in outbox.executions}}
+        for topic in (names.changelog, names.events, names.replies, names.rejected, *topics.values()):
+            self._look_up(topic, number)
+        self._look_up(names.commands, max((partition for partition, *_ in outbox.messages), default=0))
         for outlet, execution, traceparent in outbox.executions:
             topic, key = topics[outlet], execution.task_id.encode()
             if traceparent is None:

@@ -28,6 +28,7 @@ class Queues:
         self._wanted: set[str] = set()
         self._check: Future[dict[str, str | None]] | None = None
         self._recheck_at_s = 0.0
+        self._partitions = 1
 
     @property
     def is_busy(self) -> bool:
@@ -36,8 +37,15 @@ class Queues:
     def want(self, outlets: Iterable[str]) -> None:
         self._wanted.update(outlet for outlet in outlets if outlet not in self.is_open)
 
+    def require(self, partitions: int) -> None:
+        """From now on, a topic with fewer partitions is not open."""
+        if partitions > self._partitions:
+            self._partitions = partitions
+            self.forget()
+
     def forget(self) -> None:
         """Trust no earlier check."""
+        self._wanted.update(self.is_open)
         self.is_open.clear()
         self._check = None
 
@@ -70,6 +78,8 @@ class Queues:
         try:
             if name in existing:
                 topic = self._cluster.describe(name)
+                if topic and topic.partitions < self._partitions:
+                    topic = self._cluster.grow_if_allowed(name, partitions)
             elif not self._settings.create_topics:
                 return f"{name} does not exist, and create_topics is off; run `dueline init --queue`"
             elif len(set(map(self._settings.names.queue_of, {name, *existing}))) > limit:
@@ -82,4 +92,4 @@ class Queues:
             return str(error)
         if topic and not topic.is_writable:
             return f"Kafka's ACLs do not let this agent write to {name}"
-        return "; ".join(self._cluster.problems_of(spec, topic, partitions)) or None
+        return "; ".join(self._cluster.problems_of(spec, topic, self._partitions)) or None

@@ -72,7 +72,7 @@ class Seat:
         assert self.unsent is not None
         outbox, batch, self.unsent, self.batch = self.unsent, self.batch, None, None
         self.committed_offset = outbox.next_offset
-        if (total := self.partition.forwarded) >= self.next_report:
+        if (total := self.partition.misrouted) >= self.next_report:
             self.next_report = 10 * total
             log.warning(
                 "Partition %d has forwarded %d commands to their tasks' partitions; producers should use murmur2",

@@ -47,8 +47,6 @@ class Seats:
         self.running: OrderedDict[int, Seat] = OrderedDict()
         self.commands = Reader(contact, names.commands, fetch_wait_ms=100)
         self.ticks = contact.producer({"linger.ms": 0, "message.timeout.ms": 1_000, "enable.idempotence": False})
-        self.topic_size = 0
-        self._may_have_grown = False
         self._settings = settings
         self._folder = folder
         self._publisher = publisher
@@ -74,14 +72,6 @@ class Seats:
         if not self._publisher.is_connected:
             self._publisher.connect()
             return False
-        if self._may_have_grown:
-            try:
-                self.topic_size, self._may_have_grown = self._publisher.topic_size(), False
-            except DuelineError as error:
-                log.warning("Waiting for Kafka: %s", error)
-                self._publisher.reset()
-                self.recover_all()
-                return False
         has_more = self.recovery.step()
         if restores := self.recovery.restored():
             self._start(restores)
@@ -148,6 +138,7 @@ class Seats:
                 self._queues.is_open,
                 token=uuid.uuid4().hex[:12],
             )
+            self._queues.require(partition.layout.count if partition.layout else 1)
             ticker = None if self._policy.manual_clock else Ticker(self.ticks, self._settings.names.commands, partition)
             self.recovery.release(number)
             self.running[number] = Seat(partition, restore.store, ticker, restore.mark.topic_id, offsets[number])
@@ -157,7 +148,6 @@ class Seats:
 
     def _gain(self, numbers: list[int]) -> None:
         self._held.update(numbers)
-        self._may_have_grown = True  # A new partition causes a rebalance, which ends here on every member.
         self._memory.share_among(len(self._held))
         for number in numbers:
             self.recovery.begin(number)

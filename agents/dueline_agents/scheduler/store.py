@@ -18,11 +18,11 @@ from rocksdict import (
     WriteOptions,
 )
 
-from dueline.core import SCRATCH, Writes
+from dueline.core import SCRATCH, Writes, end_of
 from dueline_topics.limits import MIB
 
 _MARK: Final = b"!"
-_SCRATCH_END: Final = bytes([SCRATCH[0] + 1])
+_SCRATCH_END: Final = end_of(SCRATCH)
 
 
 class StoreError(Exception):

@@ -14,6 +14,7 @@ from dueline_agents.scheduler.publisher import TRANSACTION_TIMEOUT_S, transactio
 from dueline_topics.specs import TOMBSTONE_RETENTION
 
 _REQUEST_S: Final = 5.0
+_TOO_SMALL: Final = "the other topics have not grown to match the command topic"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ def take_over(settings: Settings, cluster: Cluster, agent: str, numbers: list[in
     if commands is None or changelog is None or None in topics.values():
         raise ConfigError("; ".join(cluster.problems(topics)))
     usable = min(topic.partitions for topic in topics.values() if topic)
-    outcomes: dict[int, Survey | str] = dict.fromkeys(numbers, "; ".join(cluster.problems(topics)))
+    outcomes: dict[int, Survey | str] = dict.fromkeys(numbers, _TOO_SMALL)
     wanted = [TopicPartition(names.commands, number) for number in numbers if number < usable]
 
     # AdminClient's group calls can crash the process during an outage. Under read_committed, the end of

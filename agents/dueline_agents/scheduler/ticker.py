@@ -49,7 +49,7 @@ class Ticker:
 
     def _wait_ms(self, local_ms: int) -> int:
         partition, broker_ms = self._partition, self.broker_ms(local_ms)
-        if not partition.has_layout:
+        if partition.layout is None:
             return _RESEND_MS
         if self._sent_ms is None:
             return 0

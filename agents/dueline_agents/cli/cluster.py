@@ -1,0 +1,116 @@
+"""The commands that show and grow a running namespace."""
+
+import sys
+import time
+from collections.abc import Iterator
+from typing import Final
+
+import click
+
+from dueline.durations import format_duration
+from dueline.settings import Settings
+from dueline_agents import scaling
+from dueline_agents.cli.options import PARTITIONS, json_option, with_settings
+from dueline_agents.cli.output import print_json, print_table
+from dueline_agents.overview import Resize
+from dueline_agents.status import Status, read_status
+from dueline_topics.times import format_time
+
+_LINE_EVERY_S: Final = 5.0
+
+
+@click.command()
+@json_option
+@with_settings
+def status(settings: Settings, as_json: bool) -> None:
+    """Show the layout, agents, workers, lag and queues. Exits 1 if something is wrong."""
+    report = read_status(settings)
+    if as_json:
+        print_json(report)
+    elif report.topics:
+        click.echo(f"Layout: {_layout(report)}")
+        for header, rows in _tables(report):
+            if rows:
+                click.echo()
+                print_table(header.split(", "), rows)
+    for problem in report.problems:
+        click.echo(f"Problem: {problem}", err=True)
+    if report.problems:
+        sys.exit(1)
+
+
+@click.command()
+@click.option("--partitions", type=PARTITIONS, required=True, help="How many there shall be.")
+@json_option
+@with_settings
+def scale(settings: Settings, partitions: int, as_json: bool) -> None:
+    """Add partitions, and show the move until it has settled. It is safe to interrupt and to run again."""
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    is_live = sys.stdout.isatty() and not as_json
+    said, line_at_s = None, 0.0
+    with Progress(BarColumn(), TextColumn("{task.description}"), transient=True, disable=not is_live) as progress:
+        bar = progress.add_task("", total=None)
+        for news in scaling.scale(settings, partitions):
+            if isinstance(news, str):
+                if news != said:
+                    click.echo(said := news, sys.stderr if as_json else sys.stdout)
+            elif is_live:
+                progress.update(bar, description=_progress(news), completed=news.moved, total=news.moved + news.to_move)
+            elif time.monotonic() >= line_at_s:
+                line_at_s = time.monotonic() + _LINE_EVERY_S
+                print_json(news) if as_json else click.echo(_progress(news))
+    click.echo(f"{partitions} partitions share the tasks, and every task is with its owner.", err=as_json)
+
+
+def _progress(resize: Resize) -> str:
+    shape = f"{resize.previous} to {resize.count} partitions"
+    if resize.to_move:
+        return f"{shape}: moved {resize.moved:,} of about {resize.moved + resize.to_move:,} tasks"
+    wait = (
+        f"waiting {format_duration(resize.grace_left_ms)} for stale producers" if resize.grace_left_ms else "settling"
+    )
+    return f"{shape}: moved {resize.moved:,} tasks; {wait}"
+
+
+def _layout(report: Status) -> str:
+    if report.resize:
+        return f"resizing from {_progress(report.resize)}"
+    if report.layout is None:
+        return "unknown, since no agent answered"
+    return f"{report.layout} partition{'s' * (report.layout > 1)}"
+
+
+def _tables(report: Status) -> Iterator[tuple[str, list[tuple[object, ...]]]]:
+    yield "Topic, Partitions, Replicas", [(t.name, t.partitions, t.replicas) for t in report.topics]
+    yield "Agent, Host, Partitions", [(a.name, a.host, _held(a.partitions)) for a in report.agents]
+    yield "Worker, Queue, Partitions", [(w.name, w.queue, _held(w.partitions)) for w in report.workers]
+    yield (
+        "Partition, Lag, Tasks, Agent",
+        [(p.partition, p.lag, "?" if p.tasks is None else p.tasks, p.agent or "none") for p in report.partitions],
+    )
+    yield (
+        "Queue, Waiting, Due, Running, Failed, Oldest due",
+        [
+            (
+                q.queue + " (paused)" * q.is_paused,
+                q.waiting,
+                q.due,
+                q.running,
+                q.failed,
+                _since(q.oldest_due_at, report),
+            )
+            for q in report.queues
+        ],
+    )
+
+
+def _held(partitions: list[int]) -> str:
+    return ", ".join(map(str, partitions)) or "none (spare)"
+
+
+def _since(at_ms: int | None, report: Status) -> str:
+    return "" if at_ms is None else f"{format_time(at_ms)}, {format_duration(max(0, (report.now or 0) - at_ms))} ago"
+
+
+COMMANDS = (status, scale)

@@ -1,0 +1,56 @@
+"""What `dueline scale` does. The agents do the moving, so it can stop at any point and be run again."""
+
+import time
+from collections.abc import Iterator
+from typing import Final
+
+from dueline.errors import ConfigError, DuelineError, Unreachable
+from dueline.settings import Settings
+from dueline_agents.cluster import Cluster
+from dueline_agents.overview import Inspector, Resize
+from dueline_agents.status import NO_AGENT, live_agents
+
+_POLL_S: Final = 0.5
+# Lets readers of replies, offers and executions find the new partitions before anything is written to them.
+_HEAD_START_S: Final = 2.0
+
+
+def scale(settings: Settings, partitions: int) -> Iterator[str | Resize]:
+    """Yields each step's news, and a resize's progress. It ends when every task is with its owner for good."""
+    cluster = Cluster(settings)
+    size = cluster.partition_count()
+    if partitions < size:
+        raise ConfigError(
+            f"{settings.names.commands} has {size} partitions, and Kafka cannot remove any. "
+            "To use fewer machines, run fewer agents: each takes any number of partitions"
+        )
+    if not live_agents(settings, cluster):
+        raise DuelineError(f"agents move the tasks, and {NO_AGENT}")
+    if size < partitions:
+        yield from _follow(settings, size, f"Waiting until the resize to {size} partitions has settled")
+        for topic in cluster.smaller_than(partitions):
+            cluster.grow(topic, partitions)
+        time.sleep(_HEAD_START_S)
+        cluster.grow(settings.names.commands, partitions)
+        yield f"Grew the topics from {size} to {partitions} partitions"
+    yield from _follow(settings, partitions, "The agents carry on if you stop this command")
+
+
+def _follow(settings: Settings, count: int, note: str) -> Iterator[str | Resize]:
+    notes = [note]
+    with Inspector(settings) as inspector:
+        while True:
+            try:
+                overview = inspector.overview(range(count))
+            except Unreachable as error:
+                yield f"Waiting for Kafka: {error}"
+                continue
+            if overview.has_settled_at(count):
+                return
+            yield from notes
+            notes.clear()
+            if silent := sorted(set(range(count)) - overview.reports.keys()):
+                yield f"No answer yet from partitions {', '.join(map(str, silent))}; `dueline status` may say why"
+            elif resize := overview.resize():
+                yield resize
+            time.sleep(_POLL_S)

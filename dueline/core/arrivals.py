@@ -1,0 +1,127 @@
+"""A new owner's part in a resize: it holds back what concerns a task until the old owner has had its say.
+
+A pull queues in the old owner's log behind whatever producers wrote there before they noticed the resize. So by the
+time it is answered, the rows and those commands have come.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+from dueline.core.journal import Journal
+from dueline.core.parking import Parking
+from dueline.core.policy import Budget
+from dueline.core.record import Record
+from dueline.core.rows import Resize
+from dueline.core.tasks import Tasks
+from dueline_topics import TaskCommand
+from dueline_topics.private import Claim, Pull, Pulled
+
+_IDLE_PULL_MS: Final = 1_000
+# A pull is lost only with the command topic's own records. It is then sent again, ever less often.
+_PATIENCE_MS: Final = 60_000
+# JSON takes up to four bytes for a character, and the pull must fit in a record.
+_PULL_CHARS_MAX: Final = 128_000
+
+
+@dataclass(slots=True)
+class _Source:
+    """An old owner that this partition waits on."""
+
+    parking: Parking
+    cleared_ms: int = -1
+    """Timers that were due by then may fire."""
+    is_wanted: bool = True
+    """Whether something here waits for a pull that has not been sent."""
+    since_ms: int = 0
+    pause_ms: int = 0
+
+    def __post_init__(self) -> None:
+        if claim := self.parking.line.unanswered:
+            self.since_ms, self.pause_ms = claim.due_by_ms, _PATIENCE_MS
+
+    def needs_pull(self, now_ms: int) -> bool:
+        return (self.is_wanted and not self.parking.line.unanswered) or abs(now_ms - self.since_ms) >= self.pause_ms
+
+
+class Arrivals:
+    def __init__(self, number: int, count: int, state: Resize, tasks: Tasks, budget: Budget) -> None:
+        self.sources = {each: _Source(Parking(tasks, each, line)) for each, line in state.lines.items()}
+        self._number = number
+        self._count = count
+        self._state = state
+        self._tasks = tasks
+        self._budget = budget
+
+    def wake_ms(self) -> int:
+        return min((source.since_ms + source.pause_ms for source in self.sources.values()), default=sys.maxsize)
+
+    def needs_pull(self, now_ms: int) -> bool:
+        return any(source.needs_pull(now_ms) for source in self.sources.values())
+
+    def park(self, journal: Journal, old_owner: int, command: TaskCommand, origin: Record, now_ms: int) -> None:
+        source = self.sources[old_owner]
+        journal.outbox.size_bytes += source.parking.append(command, origin, now_ms)
+        source.is_wanted = True
+
+    def holds(self, old_owner: int, key: bytes, now_ms: int) -> bool:
+        """Whether the task's due timers must wait, since a cancel or a heartbeat may be on its way. They are kept."""
+        source = self.sources[old_owner]
+        due_ms = self._tasks.last_due_ms(key, now_ms)
+        if due_ms is None or due_ms <= source.cleared_ms:
+            return False
+        self._tasks.hold(old_owner, key, due_ms)
+        source.is_wanted = True
+        return True
+
+    def cleared_ms(self, old_owner: int) -> int:
+        return self.sources[old_owner].cleared_ms if old_owner in self.sources else sys.maxsize
+
+    def on_rows(self, sender: int) -> None:
+        """The next pull makes room for more."""
+        if source := self.sources.get(sender):
+            source.is_wanted = True
+
+    def pull(self, journal: Journal, now_ms: int) -> None:
+        for old_owner, source in self.sources.items():
+            if source.needs_pull(now_ms):
+                pull = self._pull_for(source, now_ms)
+                journal.outbox.tell(old_owner, pull)
+                source.pause_ms = max(_PATIENCE_MS, 2 * source.pause_ms)
+                source.parking.line.unanswered, source.since_ms = pull.claim, now_ms
+                source.is_wanted = pull.claim.parked_before < source.parking.line.tail
+
+    def on_pulled(self, journal: Journal, pulled: Pulled, now_ms: int, apply: Callable[[Record], None]) -> bool:
+        """Apply the commands that it clears. False if the cycle is full first: call it again in the next."""
+        if (source := self.sources.get(pulled.sender)) is None:
+            return True
+        parking = source.parking
+        for _ in range(self._budget.changes_per_cycle):
+            if not parking or (parking.line.head >= pulled.claim.parked_before and not pulled.done):
+                break
+            if journal.outbox.is_full:
+                return False
+            apply(parking.pop())
+        else:
+            return False
+        source.cleared_ms = pulled.claim.due_by_ms
+        if pulled.done:
+            del self.sources[pulled.sender], self._state.lines[pulled.sender]
+        elif pulled.claim == parking.line.unanswered:
+            parking.line.unanswered, source.since_ms = None, now_ms
+            source.pause_ms = 0 if journal.policy.manual_clock else _IDLE_PULL_MS
+        return True
+
+    def _pull_for(self, source: _Source, now_ms: int) -> Pull:
+        """If it cannot name every parked command's task, it clears no timer that one of the others might beat."""
+        tasks: list[tuple[str, str]] = []
+        chars, due_by_ms = 0, now_ms
+        for parked in source.parking:
+            if len(tasks) >= self._budget.changes_per_cycle or chars >= _PULL_CHARS_MAX:
+                due_by_ms = min(now_ms, parked.parked_at)
+                break
+            tasks.append((parked.tenant, parked.task_id))
+            chars += len(parked.tenant) + len(parked.task_id)
+        claim = Claim(self._count, source.parking.line.head + len(tasks), due_by_ms)
+        return Pull(self._number, claim, tasks, max(1, self._budget.rows_in_transit // len(self.sources)))

@@ -1,0 +1,63 @@
+"""A partition's report on its queues and its resize."""
+
+from math import gcd
+from typing import Final
+
+from dueline.core.handover import Handover
+from dueline.core.journal import Journal
+from dueline.core.rows import Checkpoint
+from dueline_topics import State
+from dueline_topics.names import OFFERS
+from dueline_topics.reports import QueueReport, Report
+
+# A report must fit in a record.
+_QUEUES_MAX: Final = 1_000
+
+
+def report(number: int, state: Checkpoint, journal: Journal, handover: Handover) -> Report | None:
+    """Call it before the cycle writes anything. None if it needs another cycle to find an oldest task."""
+    tasks, layout, resize = journal.tasks, handover.layout, state.resize
+    if not all(map(tasks.find_oldest, tasks.agenda.queues())):
+        return None
+    counts = tasks.census.counts(_QUEUES_MAX * len(State))
+    names = {queue for queue, _ in counts} | {each.queue for each in journal.gates.settings() if each.is_paused}
+    total = sum(counts.values())
+    leaving = (total + resize.moved) * (layout.count - gcd(layout.previous, layout.count)) // layout.count
+    sources = handover.arrivals.sources
+    gives_away = number < layout.previous < layout.count
+    return Report(
+        partition=number,
+        now=state.now_ms,
+        previous=layout.previous,
+        count=layout.count,
+        tasks=total,
+        queues=[_queue_report(journal, queue, counts) for queue in sorted(names)[:_QUEUES_MAX]],
+        moved=resize.moved,
+        to_move=max(1, leaving - resize.moved) if handover.departures.is_walking else 0,
+        grace_ends_at=resize.adopted_at + journal.policy.resize_grace_ms if gives_away else None,
+        waiting_on=sorted(sources),
+        parked=sum(len(source.parking) for source in sources.values()),
+        is_settled=not (handover.is_under_way or state.unsettled),
+    )
+
+
+def _queue_report(journal: Journal, queue: str, counts: dict[tuple[str, State], int]) -> QueueReport:
+    agenda = journal.tasks.agenda
+    pending, retrying, offered, running, failed = (
+        counts.get((queue, state), 0)
+        for state in (State.PENDING, State.RETRY_WAIT, State.DISPATCHED, State.RUNNING, State.FAILED)
+    )
+    depths = {outlet: depth for outlet in (queue, OFFERS + queue) if (depth := agenda.depth(outlet))}
+    times = [agenda.floors[outlet].at_ms for outlet in depths]
+    if offered and (offer_ms := journal.tasks.census.oldest_offer_ms(queue)) is not None:
+        times.append(offer_ms)
+    ready = sum(depths.values())
+    return QueueReport(
+        queue=queue,
+        is_paused=journal.gates.is_paused(queue),
+        waiting=pending + retrying - ready,
+        due=ready + offered,
+        running=running,
+        failed=failed,
+        oldest_due_at=min(times, default=None),
+    )

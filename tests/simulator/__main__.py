@@ -1,0 +1,35 @@
+"""`make simulate`."""
+
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import click
+
+from tests.simulator.sabotage import SABOTAGES, first_catch
+from tests.simulator.world import simulate
+
+
+@click.command()
+@click.option("--seeds", "count", default=1, show_default=True, type=click.IntRange(1), help="How many histories.")
+@click.option("--seed", "first", default=0, show_default=True, help="The first one's seed.")
+@click.option("--sabotage", is_flag=True, help="Break each rule in turn, and show the first seed that catches it.")
+@click.option("--processes", type=click.IntRange(1), help="[default: one for each core]")
+def main(count, first, sabotage, processes):
+    """Exits 1 on a violation, or with --sabotage, if there is none."""
+    seeds = range(first, first + count)
+    with ProcessPoolExecutor(processes) as pool:
+        if sabotage:
+            missed = 0
+            for rule, catch in zip(SABOTAGES, pool.map(first_catch, SABOTAGES, [seeds] * len(SABOTAGES)), strict=True):
+                click.echo(f"{rule}: " + ("caught by seed {}, as '{}'".format(*catch) if catch else "NOT CAUGHT"))
+                missed += not catch
+            sys.exit(missed > 0)
+        for failure in filter(None, pool.map(simulate, seeds, chunksize=10)):
+            click.echo(failure.report)
+            pool.shutdown(cancel_futures=True)
+            sys.exit(1)
+    click.echo(f"No violation in seeds {seeds[0]} to {seeds[-1]}.")
+
+
+if __name__ == "__main__":
+    main()

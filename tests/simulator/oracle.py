@@ -1,0 +1,237 @@
+"""Checks every committed outbox against the model and the seven promises."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from dueline_topics.private import Pull, Pulled
+from tests.simulator.layouts import Layouts
+from tests.simulator.model import LIVE, QUEUED, WAITING, Task
+
+
+class Violation(AssertionError):
+    def __init__(self, promise, text, *evidence):
+        """The first task or command among the evidence picks the history that is shown."""
+        super().__init__("\n  ".join([f"{promise}: {text}", *map(str, evidence)]))
+        self.promise = promise
+        self.name = next((each.name for each in evidence if isinstance(each, Task | Sent)), None)
+
+
+@dataclass
+class Sent:
+    sequence: int
+    producer: str
+    size: int
+    is_promised: bool
+    command: dict
+    record: object
+    true_ms: int
+    reply: object = None
+
+    @property
+    def name(self):
+        return (self.command["tenant"], self.command["task_id"]) if "task_id" in self.command else None
+
+
+def require(condition, promise, text, *evidence):
+    if not condition:
+        raise Violation(promise, text, *evidence)
+
+
+class Oracle:
+    """No leader's clock is further than `skew_ms` from the true time."""
+
+    def __init__(self, kafka, history, skew_ms):
+        self.sent = []
+        self.layouts = Layouts()
+        self._kafka, self._note, self._skew_ms = kafka, history.note, skew_ms
+        self._tasks = {}
+        self._unanswered = defaultdict(dict)
+        self._garbage = set()
+        self._run_ids = set()
+        self._paused_since = {}
+        self._pulls = {}
+
+    def unfinished(self):
+        """Something that the system still owes, or None."""
+        for commands in self._unanswered.values():
+            for sent in commands.values():
+                if sent.command["type"] != "inspect":  # A crash may lose one of those.
+                    return Violation("stored", "a command was never answered", sent)
+        for task in self._tasks.values():
+            if task.state in LIVE:
+                return Violation("fires once", "a task never ended", task)
+        if self._garbage:
+            return Violation("bad input", "records were never rejected", self._garbage)
+        if not self.layouts.is_settled_at(self._kafka.size):
+            return Violation("resize", "it never settled")
+        return None
+
+    def on_sent(self, producer, command, record):
+        is_promised = self.layouts.promises_to(producer)
+        sent = Sent(len(self.sent), producer.name, producer.size, is_promised, command, record, self._kafka.now_ms)
+        self.sent.append(sent)
+        self._unanswered[sent.name][sent.sequence] = sent
+        self._note(sent.name, "{} writes to partition {}: {}", producer.name, record.partition, command)
+        return sent
+
+    def on_garbage(self, record):
+        self._garbage.add((record.partition, record.offset))
+
+    def on_commit(self, seat):
+        """A cycle reports, applies commands, meets deadlines and dispatches, in that order."""
+        outbox = seat.unsent
+        self.layouts.on_message(0, seat.partition.layout)
+        expiries = {each.run_id: each for each in outbox.events if each.type == "expired"}
+        for reply in outbox.replies.get("oracle", ()):
+            self._on_reply(seat.partition.number, reply, expiries)
+        for rejection, _ in outbox.rejections:
+            if rejection.error.code in ("invalid", "too_large", "forbidden"):
+                place = (rejection.partition, rejection.offset)
+                require(place in self._garbage, "bad input", "a record was wrongly rejected", rejection)
+                self._garbage.remove(place)
+        for event in outbox.events:
+            if event.type in ("expired", "withdrawn", "reaped"):
+                self._on_deadline(seat, event)
+        last_tenants = {}
+        for _, execution, _ in outbox.executions:
+            self._on_dispatch(seat, execution, last_tenants)
+        for partition, message, _, _ in outbox.messages:
+            self._on_message(seat, partition, message)
+        require(seat.steered <= self.layouts.informed, "resize", "a new partition was left without a layout")
+
+    def _task(self, name):
+        return self._tasks.get(name) or self._tasks.setdefault(name, Task(*name))
+
+    def _on_reply(self, number, reply, expiries):
+        sent = self.sent[int(reply.command_id)]
+        command, name = sent.command, sent.name
+        self._note(name, "partition {} answers {}: {}", number, reply.command_id, reply.code or "ok")
+        task = name and self._task(name)
+        require(sent.reply is None, "stored", "a command was answered twice", sent)
+        sent.reply = reply
+        del self._unanswered[name][sent.sequence]
+        if task:
+            self._check_producers_order(sent)
+            self._check_answer(task, sent, expiries)
+            task.apply(sent, reply)
+        elif reply.report:
+            self._check_counts(reply.report)
+        elif command["type"] == "pause_queue":
+            self._paused_since.setdefault(command["queue"], len(self.sent))
+        else:
+            self._paused_since.pop(command["queue"], None)
+
+    def _check_producers_order(self, sent):
+        for other in self._unanswered[sent.name].values() if self.layouts.is_promised(sent) else ():
+            is_passed = other.producer == sent.producer and other.sequence < sent.sequence
+            require(
+                not (is_passed and self.layouts.is_promised(other)), "order", "a command passed another", sent, other
+            )
+
+    def _check_answer(self, task, sent, expiries):
+        command, reply, shown = sent.command, sent.reply, sent.reply.task
+
+        def is_true():
+            fields = shown and (shown.state, shown.run_id, shown.priority, shown.attempt, shown.payload)
+            return reply.code == task.refusal(command) and (not shown or fields == task.shown())
+
+        if not is_true() and task.state in WAITING and task.run_id in expiries:
+            self._expire(task, expiries[task.run_id])
+        if not is_true() and reply.code == "not_offered" and self._was_ever_paused(task.queue):
+            task.withdraw()
+        promise = "one lease" if command["type"] in ("start", "heartbeat", "finish") else "true answers"
+        require(is_true(), promise, "the reply does not fit the task", task, command, reply)
+        if reply.ok and command["type"] == "schedule" and not task.is_repeat(command):
+            require(reply.run_id not in self._run_ids, "fires once", "a run id is used again", task, reply)
+            self._run_ids.add(reply.run_id)
+
+    def _was_ever_paused(self, queue):
+        return any(sent.command["type"] == "pause_queue" and sent.command["queue"] == queue for sent in self.sent)
+
+    def _check_counts(self, report):
+        if not self.layouts.is_settled_at(report.count):
+            return
+        kinds = dict.fromkeys(WAITING, "unstarted") | {"running": "running", "failed": "failed"}
+        tasks = (task for task in self._tasks.values() if self.layouts.is_resident(task, report.partition))
+        expected = Counter((task.queue, kinds[task.state]) for task in tasks if task.state in kinds)
+        for each in report.queues:
+            require(
+                each.waiting >= 0 and (each.oldest_due_at is None) == (each.due == 0), "counts", "they disagree", each
+            )
+            expected.subtract({(each.queue, "unstarted"): each.waiting + each.due})
+            expected.subtract({(each.queue, "running"): each.running, (each.queue, "failed"): each.failed})
+        require(not any(expected.values()), "counts", "the report is off", report, expected)
+
+    def _expire(self, task, event):
+        limit_ms = task.execute_at + task.spec["start_within_ms"]
+        require(event.at > limit_ms, "never early", "it expired within its limit", task, event)
+        task.state = "expired"
+
+    def _on_deadline(self, seat, event):
+        name = (event.tenant, event.task_id)
+        task = self._task(name)
+        self._note(name, "partition {} at {}: {}", seat.partition.number, event.at, event.type)
+        if event.type == "reaped":
+            require(task.state == "running", "one lease", "it was reaped while not running", task)
+            lease_ms = task.spec["lease_ms"] - self._skew_ms
+            for sent in self._on_their_way(seat, name, ("heartbeat",), task.renewed_ms + lease_ms):
+                require(sent.command["lease_token"] != task.token, "one lease", "a heartbeat lost", task, sent)
+            require(event.at >= task.renewed_ms + lease_ms, "one lease", "it was reaped before it lapsed", task)
+            task.end_attempt("lost", None)
+        elif event.run_id == task.run_id and event.type == "expired" and task.state in WAITING:
+            self._expire(task, event)
+        elif event.run_id == task.run_id and event.type == "withdrawn" and task.state == "dispatched":
+            task.withdraw()
+
+    def _on_their_way(self, seat, name, kinds, before_ms):
+        """Unanswered commands that must beat a timer. One that knew of a resize before the task's owner need not."""
+        return [
+            sent
+            for sent in self._unanswered[name].values()
+            if sent.command["type"] in kinds
+            and sent.true_ms + self._skew_ms < before_ms
+            and self.layouts.is_promised(sent)
+            and sent.size <= seat.partition.layout.count
+        ]
+
+    def _on_dispatch(self, seat, execution, last_tenants):
+        name, number, at_ms = (execution.tenant, execution.task_id), seat.partition.number, execution.dispatched_at
+        task = self._task(name)
+        self._note(name, "partition {} at {}: dispatches {}", number, at_ms, execution.run_id)
+        fields = (execution.run_id, execution.payload, execution.priority, execution.execute_at)
+        expected = (task.run_id, task.spec.get("payload"), task.priority, task.execute_at)
+        require(task.state in WAITING and fields == expected, "fires once", "it is not owed", task, execution)
+        require((task.due_at or 0) <= at_ms <= self._kafka.latest_stamps_ms[number], "never early", "not yet", task)
+        require(at_ms + self._skew_ms >= seat.taken_ms, "order", "it fired as of a time in a backlog", task)
+        if task.state == "dispatched":
+            return
+        is_late = at_ms > task.execute_at + task.spec.get("start_within_ms", at_ms)
+        require(not is_late, "true answers", "it fired past its start_within_ms", task)
+        is_paused = task.sequence >= self._paused_since.get(task.queue, len(self.sent))
+        require(not is_paused, "true answers", "it was scheduled after its queue was paused", task)
+        for sent in self._on_their_way(seat, name, ("cancel", "reschedule"), task.due_at or 0):
+            raise Violation("true answers", "it beat a command that came before its time", task, sent)
+        self._check_order(task, number, at_ms, last_tenants.get(task.outlet))
+        last_tenants[task.outlet] = task.tenant
+        task.state = "dispatched" if "target" in task.spec else "emitted"
+
+    def _check_order(self, task, number, at_ms, last_tenant):
+        for other in self._tasks.values():
+            is_due = other.state in QUEUED and other.due_at is not None and other.due_at <= at_ms
+            if not (is_due and other.outlet == task.outlet and self.layouts.is_resident(other, number)):
+                continue
+            if other.tenant != task.tenant:
+                require(last_tenant != task.tenant, "order", "it took another tenant's turn", task, other)
+            elif task.due_at is not None:
+                require(task.rank() <= other.rank(), "order", "it passed another", task, other)
+
+    def _on_message(self, seat, partition, message):
+        number = seat.partition.number
+        self.layouts.on_message(partition, message)
+        self._note(message, "partition {} tells {}: {}", number, partition, message)
+        if isinstance(message, Pulled):
+            self._pulls.pop((partition, number), None)
+        elif isinstance(message, Pull):
+            now_ms, last_ms = seat.partition.now_ms, self._pulls.get((number, partition))
+            require(last_ms is None or abs(now_ms - last_ms) >= 60_000, "resize", "two pulls are unanswered")
+            self._pulls[number, partition] = message.claim.due_by_ms

@@ -1,0 +1,155 @@
+"""Applications and workers, each with a producer of its own."""
+
+import zlib
+from dataclasses import dataclass
+
+from confluent_kafka import murmur2
+from msgspec import json
+
+STALE_MS_MAX = 1_500
+QUEUES = ("default", "work")
+GARBAGE = (
+    None,
+    b"",
+    b"hello",
+    b"[]",
+    b"\xff\xfe",
+    b'{"type":"schedule"}',
+    b'{"type":"schedule","task_id":"t1","payload":' + b"[" * 200 + b"]" * 200 + b"}",
+    b'{"type":"layout","previous":1,"count":99}',
+    b'{"type":"rows","sender":0,"rows":["AAAA"]}',
+    b'{"type":"pulled","sender":0,"claim":[2,9,9],"done":true}',
+)
+
+
+class Producer:
+    """It notices new partitions after a while. With CRC32 it sends most commands to the wrong one."""
+
+    def __init__(self, world, name, is_murmur2):
+        self.name, self.is_murmur2 = name, is_murmur2
+        self.size = world.kafka.size
+        self._world = world
+        self._refresh_at_ms = world.kafka.now_ms
+
+    def on_growth(self):
+        now_ms = self._world.kafka.now_ms
+        self._refresh()
+        if self._refresh_at_ms <= now_ms:
+            self._refresh_at_ms = now_ms + self._world.chance.choice((1, 200, STALE_MS_MAX))
+
+    def send(self, kind, **fields):
+        self._refresh()
+        key = fields.get("task_id", "").encode()
+        number = murmur2(key, self.size) if self.is_murmur2 else zlib.crc32(key) % self.size
+        return self.send_to(number, kind, **fields)
+
+    def send_to(self, number, kind, **fields):
+        oracle = self._world.oracle
+        command = {"type": kind, **fields, "reply_to": "oracle", "command_id": str(len(oracle.sent))}
+        return oracle.on_sent(self, command, self._world.kafka.produce(number, json.encode(command)))
+
+    def _refresh(self):
+        if self._world.kafka.now_ms >= self._refresh_at_ms:
+            self.size = self._world.kafka.size
+
+
+class Application:
+    """It uses few ids, and goes back to its last ones, so that its commands race with each other and with timers."""
+
+    def __init__(self, world, producer):
+        self.producer = producer
+        self._world, self._chance = world, world.chance
+        self._recent = [self._any_task()]
+
+    def act(self):
+        chance, send = self._chance, self.producer.send
+        draw = chance.random()
+        task = chance.choice(self._recent[-3:]) if chance.random() < 0.6 else self._any_task()
+        if draw < 0.45:
+            self.schedule(chance.choice((0, 100, 300, 600, 1_500, 4_000)))
+        elif draw < 0.62:
+            send("cancel", **task, interrupt=chance.random() < 0.2)
+        elif draw < 0.80:
+            send("reschedule", **task, delay_ms=chance.choice((0, 200, 1_000)), priority=chance.choice((None, 2)))
+        elif draw < 0.90:
+            send("get", **task)
+        elif draw < 0.93:
+            send("retry", **task)
+        elif draw < 0.96:
+            send(chance.choice(("pause_queue", "resume_queue", "resume_queue")), queue=chance.choice(QUEUES))
+        elif draw < 0.98:
+            self.producer.send_to(chance.randrange(self._world.kafka.size), "inspect")
+        else:
+            kafka = self._world.kafka
+            self._world.oracle.on_garbage(kafka.produce(chance.randrange(kafka.size), chance.choice(GARBAGE)))
+
+    def schedule(self, delay_ms):
+        chance, task = self._chance, self._any_task()
+        self._recent.append(task)
+        if chance.random() < 0.15:  # These recur word for word.
+            self.producer.send("schedule", **task, delay_ms=chance.choice((500, 500, 700)), idempotency_key="key")
+            return
+        fields = {"priority": chance.randrange(3), "queue": chance.choice(QUEUES), "payload": chance.randrange(10**6)}
+        if chance.random() < 0.5:
+            fields["delay_ms"] = delay_ms
+        else:  # Rounded, so that many fall due together.
+            fields["execute_at"] = (self._world.kafka.now_ms + delay_ms) // 500 * 500
+        if chance.random() < 0.45:
+            fields["target"] = {"type": "handler", "name": "work"}
+            fields["lease_ms"] = chance.choice((600, 1_500))
+            fields["retry"] = {"max_attempts": chance.randint(1, 3), "initial_ms": 200}
+        if chance.random() < 0.1:
+            fields["start_within_ms"] = chance.choice((50, 1_000))
+        if chance.random() < 0.2:
+            fields["on_conflict"] = "replace"
+        self.producer.send("schedule", **task, **fields)
+
+    def _any_task(self):
+        return {"tenant": self._chance.choice(("a", "a", "b")), "task_id": f"t{self._chance.randrange(30)}"}
+
+
+@dataclass
+class Attempt:
+    run: dict
+    start: object
+    end_at_ms: int
+    beats: bool
+    beat_at_ms: int = 0
+
+
+class Worker:
+    """Some of its attempts go silent and report late, and it may die with all that it holds."""
+
+    def __init__(self, world, producer):
+        self.producer = producer
+        self._world, self._chance = world, world.chance
+        self._attempts = []
+
+    def die(self):
+        self._attempts.clear()
+
+    def act(self):
+        world, chance, offers = self._world, self._chance, self._world.offers
+        while offers and not world.happens(0.5):
+            # An offer may be read twice.
+            offer = offers[0] if world.happens(0.1) else offers.popleft()
+            run = {"tenant": offer.tenant, "task_id": offer.task_id, "run_id": offer.run_id}
+            end_at_ms = world.kafka.now_ms + chance.choice((0, 300, 2_000, 4_000)) * world.happens(1)
+            self._attempts.append(Attempt(run, self.producer.send("start", **run), end_at_ms, not world.happens(0.25)))
+        self._attempts = list(filter(self._carry_on, self._attempts))
+        if world.happens(0.01):
+            window = {"type": "window", "queue": chance.choice(QUEUES), "size": chance.choice((1, 2, 50))}
+            world.kafka.produce(chance.randrange(world.kafka.size), json.encode(window))
+
+    def _carry_on(self, attempt):
+        grant, now_ms = attempt.start.reply, self._world.kafka.now_ms
+        if grant is None or not grant.ok:
+            return grant is None
+        if now_ms >= attempt.end_at_ms:
+            outcome = self._chance.choice(("succeeded", "succeeded", "failed", "released"))
+            self.producer.send("finish", **attempt.run, lease_token=grant.lease_token, outcome=outcome)
+            return False
+        if attempt.beats and now_ms >= attempt.beat_at_ms:
+            attempt.beat_at_ms = now_ms + grant.lease_ms // 2
+            self.producer.send("heartbeat", **attempt.run, lease_token=grant.lease_token)
+        return True

@@ -1,0 +1,39 @@
+"""What a partition says about itself when it is inspected. Times are Unix milliseconds, by its own log."""
+
+from msgspec import Struct
+
+
+class QueueReport(Struct):
+    """How many tasks a queue has in each condition."""
+
+    queue: str
+    is_paused: bool = False
+    waiting: int = 0
+    """Not yet due."""
+    due: int = 0
+    """Due and not started: the queue's depth."""
+    running: int = 0
+    failed: int = 0
+    oldest_due_at: int | None = None
+
+
+class Report(Struct):
+    """The private answer to `inspect`."""
+
+    partition: int
+    now: int
+    previous: int
+    count: int
+    tasks: int
+    """All that it remembers, ended or not."""
+    queues: list[QueueReport]
+    moved: int
+    """How many tasks it has sent away in the last resize."""
+    to_move: int
+    """An estimate of how many more it must send. It is 0 only once there are none."""
+    grace_ends_at: int | None
+    """Until then it expects commands from producers that have not noticed the last resize."""
+    waiting_on: list[int]
+    parked: int
+    is_settled: bool
+    """On partition 0, whether every partition is."""
