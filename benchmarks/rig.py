@@ -15,10 +15,12 @@ from dueline import Client, Execution
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
 from dueline_agents.provisioning import provision
+from dueline_agents.status import live_agents
 from dueline_topics import partition_of
-from tests.support.processes import DUELINE, Server
+from tests.support.processes import DUELINE, Server, eventually
 
 PARTITIONS = 4
+DAY_MS = 86_400_000
 
 _decode = json.Decoder(Execution).decode
 
@@ -41,16 +43,25 @@ class Rig(contextlib.ExitStack):
         self._folder.mkdir()
         self._numbers = itertools.count()
         provision(self.settings, PARTITIONS)
-        self.callback(Cluster(self.settings).delete_namespace)
+        self.cluster = Cluster(self.settings)
+        self.callback(self.cluster.delete_namespace)
         self.client = self.enter_context(Client(brokers, self.settings.namespace, timeout=300))
         self._topic = self.settings.names.commands
-        self._producer = Producer({"bootstrap.servers": brokers, "partitioner": "murmur2_random", "linger.ms": 20})
+        self._producer = Producer(
+            {
+                "bootstrap.servers": brokers,
+                "partitioner": "murmur2_random",
+                "linger.ms": 20,
+                "topic.metadata.refresh.interval.ms": 5_000,
+            }
+        )
         self.callback(self._producer.close)
 
-    def start_agent(self):
-        folder = self._folder / f"agent-{next(self._numbers)}"
+    def start_agent(self, name=None):
+        log = self._folder / f"agent-{next(self._numbers)}.log"
+        folder = self._folder / (name or log.stem)
         flags = ["--brokers", self.settings.brokers, "--namespace", self.settings.namespace, "--state-dir", folder]
-        agent = Server([*DUELINE, "scheduler", *flags], folder.with_suffix(".log"))
+        agent = Server([*DUELINE, "scheduler", *flags], log)
         self.callback(agent.kill)
         return agent.await_log("Running")
 
@@ -66,21 +77,45 @@ class Rig(contextlib.ExitStack):
         reply = self.client.schedule(uuid.uuid4().hex, handler=handler, **options)
         return self.client.wait(reply.task_id, timeout=300, tenant=options.get("tenant"))
 
-    def send(self, count, execute_at, **fields):
+    def partitions_of(self, agent, agents):
+        """Once that many agents have equal shares."""
+
+        def held():
+            members = live_agents(self.settings, self.cluster)
+            if [len(each.partitions) for each in members] == [PARTITIONS // agents] * agents:
+                return next(set(each.partitions) for each in members if f"Agent {each.name}" in agent.log)
+            return None
+
+        return eventually(held)
+
+    def grow_outputs(self, partitions):
+        """As `dueline scale` does before it grows the command topic."""
+        for topic in self.cluster.smaller_than(partitions):
+            self.cluster.grow(topic, partitions)
+
+    def folder_bytes(self, name):
+        return sum(file.stat().st_size for file in (self._folder / name).rglob("*.sst"))
+
+    def kafka_bytes(self):
+        return sum(file.stat().st_size for file in self._folder.parent.glob(f"data/{self.settings.namespace}.*/*.log"))
+
+    def send(self, count, execute_at, partitions=None, **fields):
         produce, topic = self._producer.produce, self._topic
         for start in range(0, count, 1_000):
             for _ in range(min(1_000, count - start)):
                 command = schedule_command(execute_at, **fields)
+                while partitions and partition_of(command["task_id"], PARTITIONS) not in partitions:
+                    command = schedule_command(execute_at, **fields)
                 produce(topic, json.encode(command), command["task_id"])
             self._producer.poll(0)
             while len(self._producer) > 50_000:
                 self._producer.poll(0.01)
 
-    def await_applied(self):
+    def await_applied(self, partitions=range(PARTITIONS)):
         """A reply from every partition shows that all that was sent before has been applied."""
         assert self._producer.flush(60) == 0
         probes = {partition_of(f"probe-{n}", PARTITIONS): f"probe-{n}" for n in range(100)}
-        self.client.submit({"type": "get", "task_id": task_id} for task_id in probes.values())
+        self.client.submit({"type": "get", "task_id": probes[number]} for number in partitions)
 
     def open_consumer(self, topic=None):
         consumer = Consumer(
@@ -94,8 +129,12 @@ class Rig(contextlib.ExitStack):
         )
         self.callback(consumer.close)
         topic = topic or self.settings.names.executions()
-        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(PARTITIONS)])
+        numbers = range(self.cluster.describe(topic).partitions)
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in numbers])
         return consumer
+
+    def arrivals(self):
+        return Arrivals(self.open_consumer())
 
 
 class Arrivals:
@@ -122,6 +161,18 @@ class Arrivals:
         assert len(self._seen) == len(self.lateness_ms) == count, "a task came twice"
         assert min(self.lateness_ms) >= 0, "a task came early"
         return self.lateness_ms
+
+
+def steady(rig, rate, is_over, **options):
+    """Schedules `rate` tasks a second, each due 2 s later, until `is_over(seconds)`. Returns their lateness."""
+    arrivals = rig.arrivals()
+    started, sent = time.monotonic(), 0
+    while not is_over(seconds := time.monotonic() - started):
+        owed = int(seconds * rate) - sent
+        rig.send(owed, now_ms() + 2_000, **options)
+        sent += owed
+        arrivals.read(0.002)
+    return arrivals.await_all(sent)
 
 
 def resident_mib(server):

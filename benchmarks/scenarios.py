@@ -4,16 +4,14 @@ import random
 import threading
 import time
 
-from benchmarks.rig import Arrivals, now_ms, resident_mib, schedule_command, spread
+from benchmarks.rig import DAY_MS, now_ms, resident_mib, schedule_command, spread, steady
 from dueline import TaskScheduler
-
-DAY_MS = 86_400_000
 
 
 def warm_up(rig):
     """Lets the broker's JIT compile the paths that are measured."""
     rig.start_agent()
-    arrivals = Arrivals(rig.open_consumer())
+    arrivals = rig.arrivals()
     rig.send(100_000, now_ms())
     arrivals.await_all(100_000)
 
@@ -35,7 +33,7 @@ def intake(rig, count=300_000):
 
 def burst(rig, count=200_000):
     rig.start_agent()
-    arrivals = Arrivals(rig.open_consumer())
+    arrivals = rig.arrivals()
     due_ms = now_ms() + 20_000
     rig.send(count, due_ms)
     rig.await_applied()
@@ -44,30 +42,15 @@ def burst(rig, count=200_000):
     return {"tasks/s": count / max(lateness_ms) * 1000, "first task, ms": min(lateness_ms)}
 
 
-def _steady(rig, rate, seconds, midway=None):
-    """Schedules `rate` tasks a second, each due 2 s later, while it reads those that fall due."""
-    arrivals = Arrivals(rig.open_consumer())
-    rig.await_applied()
-    started, sent = time.monotonic(), 0
-    while sent < rate * seconds:
-        owed = min(int((time.monotonic() - started) * rate), rate * seconds) - sent
-        rig.send(owed, now_ms() + 2_000)
-        sent += owed
-        arrivals.read(0.002)
-        if midway and sent > rate * seconds // 3:
-            midway()
-            midway = None
-    return arrivals.await_all(sent)
-
-
 def lateness(rig):
     rig.start_agent()
-    return spread(_steady(rig, rate=10_000, seconds=20))
+    rig.await_applied()
+    return spread(steady(rig, 10_000, lambda seconds: seconds >= 20))
 
 
 def lateness_preloaded(rig, seconds=10):
     rig.start_agent()
-    arrivals = Arrivals(rig.open_consumer())
+    arrivals = rig.arrivals()
     first_ms = now_ms() + 10_000
     for after_ms in range(seconds * 1_000):
         rig.send(10, first_ms + after_ms)
@@ -78,12 +61,14 @@ def lateness_preloaded(rig, seconds=10):
 
 def failover(rig):
     agents = [rig.start_agent() for _ in range(3)]
-    return {"worst lateness, s": max(_steady(rig, rate=1_000, seconds=15, midway=agents[0].kill)) / 1000}
+    rig.await_applied()
+    threading.Timer(5, agents[0].kill).start()
+    return {"worst lateness, s": max(steady(rig, 1_000, lambda seconds: seconds >= 15)) / 1000}
 
 
 def memory(rig, count=1_000_000):
     agent = rig.start_agent()
-    arrivals = Arrivals(rig.open_consumer())
+    arrivals = rig.arrivals()
     due_ms = now_ms() + 70_000
     figures = {}
     for quarter in range(1, 5):

@@ -976,6 +976,11 @@ components:
           - type: boolean
           - type: 'null'
           default: null
+        report:
+          anyOf:
+          - $ref: '#/components/schemas/Report'
+          - type: 'null'
+          default: null
       required:
       - command_id
       - ok
@@ -1065,6 +1070,83 @@ components:
       - created_at
       - updated_at
       - attempt
+    Report:
+      title: Report
+      description: The private answer to `inspect`.
+      type: object
+      properties:
+        partition:
+          type: integer
+        now:
+          type: integer
+        previous:
+          type: integer
+        count:
+          type: integer
+        tasks:
+          type: integer
+        queues:
+          type: array
+          items:
+            $ref: '#/components/schemas/QueueReport'
+        moved:
+          type: integer
+        to_move:
+          type: integer
+        grace_ends_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+        waiting_on:
+          type: array
+          items:
+            type: integer
+        parked:
+          type: integer
+        is_settled:
+          type: boolean
+      required:
+      - partition
+      - now
+      - previous
+      - count
+      - tasks
+      - queues
+      - moved
+      - to_move
+      - grace_ends_at
+      - waiting_on
+      - parked
+      - is_settled
+    QueueReport:
+      title: QueueReport
+      description: How many tasks a queue has in each condition.
+      type: object
+      properties:
+        queue:
+          type: string
+        is_paused:
+          type: boolean
+          default: false
+        waiting:
+          type: integer
+          default: 0
+        due:
+          type: integer
+          default: 0
+        running:
+          type: integer
+          default: 0
+        failed:
+          type: integer
+          default: 0
+        oldest_due_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+      required:
+      - queue
     Rejection:
       title: Rejection
       description: A record that was unreadable or refused. `command` is its text,

@@ -46,7 +46,10 @@ class Overview(Struct):
 
     def has_settled_at(self, count: int) -> bool:
         first = self.reports.get(0)
-        return first is not None and first.count == count and first.is_settled
+        return first is not None and first.count >= count and first.is_settled
+
+    def has_sent_all_at(self, count: int) -> bool:
+        return sum(report.count >= count and not report.to_move for report in self.reports.values()) >= count
 
     def resize(self) -> Resize | None:
         latest = [report for report in self.reports.values() if report.count == self.count]

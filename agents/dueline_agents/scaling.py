@@ -1,13 +1,14 @@
 """What `dueline scale` does. The agents do the moving, so it can stop at any point and be run again."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Final
 
+from dueline.durations import format_duration
 from dueline.errors import ConfigError, DuelineError, Unreachable
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
-from dueline_agents.overview import Inspector, Resize
+from dueline_agents.overview import Inspector, Overview, Resize
 from dueline_agents.status import NO_AGENT, live_agents
 
 _POLL_S: Final = 0.5
@@ -16,7 +17,7 @@ _HEAD_START_S: Final = 2.0
 
 
 def scale(settings: Settings, partitions: int) -> Iterator[str | Resize]:
-    """Yields each step's news, and a resize's progress. It ends when every task is with its owner for good."""
+    """Yields each step's news, and a resize's progress. It ends when every task is with its owner."""
     cluster = Cluster(settings)
     size = cluster.partition_count()
     if partitions < size:
@@ -27,16 +28,25 @@ def scale(settings: Settings, partitions: int) -> Iterator[str | Resize]:
     if not live_agents(settings, cluster):
         raise DuelineError(f"agents move the tasks, and {NO_AGENT}")
     if size < partitions:
-        yield from _follow(settings, size, f"Waiting until the resize to {size} partitions has settled")
+        note = f"Waiting until the resize to {size} partitions has settled"
+        yield from _follow(settings, size, Overview.has_settled_at, note)
         for topic in cluster.smaller_than(partitions):
             cluster.grow(topic, partitions)
         time.sleep(_HEAD_START_S)
         cluster.grow(settings.names.commands, partitions)
         yield f"Grew the topics from {size} to {partitions} partitions"
-    yield from _follow(settings, partitions, "The agents carry on if you stop this command")
+    yield from _follow(settings, partitions, Overview.has_sent_all_at, "The agents carry on if you stop this command")
+    # These requests queue behind the last rows.
+    overview = yield from _follow(settings, partitions, Overview.has_sent_all_at, "Waiting for the last tasks")
+    yield f"Every task is with its owner, on {partitions} partitions"
+    if (resize := overview.resize()) and resize.grace_left_ms:
+        yield f"The resize settles in {format_duration(resize.grace_left_ms)}, once every producer must have noticed it"
 
 
-def _follow(settings: Settings, count: int, note: str) -> Iterator[str | Resize]:
+def _follow(
+    settings: Settings, count: int, is_over: Callable[[Overview, int], bool], note: str
+) -> Generator[str | Resize, None, Overview]:
+    """The note is given only if there is something to wait for."""
     notes = [note]
     with Inspector(settings) as inspector:
         while True:
@@ -45,8 +55,8 @@ def _follow(settings: Settings, count: int, note: str) -> Iterator[str | Resize]
             except Unreachable as error:
                 yield f"Waiting for Kafka: {error}"
                 continue
-            if overview.has_settled_at(count):
-                return
+            if is_over(overview, count):
+                return overview
             yield from notes
             notes.clear()
             if silent := sorted(set(range(count)) - overview.reports.keys()):

@@ -92,7 +92,9 @@ class Partition:
         outlets = self._tasks.agenda.queues()
         if self._state.poll is not None:
             return all(map(self._gates.is_known, outlets))
-        if self.inbox or self._outbox.messages or self._handover.has_work() or self._can_report():
+        if self.inbox or self._outbox.messages:
+            return True
+        if self._has_caught_up() and (self._inspections or self._handover.has_work()):
             return True
         return self._is_live() and (
             self._tasks.wake_ms() <= self.now_ms
@@ -119,7 +121,8 @@ class Partition:
         self._read_inbox()
         if self._is_live():
             self._fire(self._budget.changes_per_cycle)
-        self._handover.end_cycle(self._journal)
+        if self._has_caught_up():
+            self._handover.end_cycle(self._journal)
         outbox.outlets.update(self._tasks.agenda.queues())
         outbox.rows, outbox.indexes = self._tasks.take_unsaved()
         if (checkpoint := encode(state)) != self._published or outbox.rows or outbox.messages or outbox.replies:
@@ -131,6 +134,9 @@ class Partition:
     def _begin_cycle(self) -> None:
         self._outbox = Outbox(self.number, self._seal, self._budget.bytes_per_cycle)
         self._journal = Journal(self._tasks, self._gates, self._policy, self._outbox)
+
+    def _has_caught_up(self) -> bool:
+        return self.tick is not None or self._policy.manual_clock
 
     def _is_live(self) -> bool:
         return self.tick is not None and not self._policy.manual_clock
@@ -216,12 +222,10 @@ class Partition:
             case _:
                 assert_never(message)
 
-    def _can_report(self) -> bool:
-        """Until it is live, a partition has not looked for due tasks."""
-        return bool(self._inspections) and (self.tick is not None or self._policy.manual_clock)
-
     def _report(self) -> None:
-        if self._can_report() and (answer := report(self.number, self._state, self._journal, self._handover)):
+        if not (self._inspections and self._has_caught_up()):
+            return
+        if answer := report(self.number, self._state, self._journal, self._handover):
             for request in self._inspections:
                 self._outbox.reply(request, Reply(request.command_id, True, report=answer))
             self._inspections.clear()

@@ -1,4 +1,5 @@
 import json
+import re
 
 from tests.support.processes import DUELINE, eventually
 
@@ -60,5 +61,7 @@ def test_status_and_commands_say_when_no_agent_is_running(stage):
     eventually(lambda: not any(each["lag"] for each in json.loads(stage.cli("status", "--json").stdout)["partitions"]))
     [listed] = json.loads(stage.cli("status", "--json").stdout)["agents"]
     assert (listed["name"] in agent.log, listed["partitions"]) == (True, [0, 1, 2, 3])
+    assert stage.client.schedule("unwanted", handler="nobody", execute_at=1_000_000_000_000)
     table = stage.cli("status")
+    assert re.search(r"\ndefault +0 +1 +0 +0 +2001-09-09T01:46:40.000Z, \d+d\w* ago", table.stdout), table.stdout
     assert (table.returncode, "0, 1, 2, 3" in table.stdout, stage.names.changelog in table.stdout) == (0, True, True)

@@ -88,7 +88,7 @@ def binding(resource, pattern, principal, operation, permission=AclPermissionTyp
     )
 
 
-def test_the_whole_flow_with_least_privilege(secured, tmp_path, request):
+def test_the_whole_flow_with_least_privilege(secured, tmp_path, request, monkeypatch):
     def cli(role, *arguments, **options):
         return run_dueline(*arguments, "--config", f"{role}.toml", **options)
 
@@ -110,6 +110,7 @@ def test_the_whole_flow_with_least_privilege(secured, tmp_path, request):
     secured.create_acls([barred])[barred].result()
     assert cli("operator", "init", "--check").returncode == 0
 
+    monkeypatch.setenv("DUELINE_RESIZE_GRACE", "1ms")
     first = start_agent("first")
     with Client(config="client.toml", timeout=60) as client, Client(config="consumer.toml") as consumer:
         assert client.schedule("waits", queue="barred")
@@ -129,6 +130,7 @@ def test_the_whole_flow_with_least_privilege(secured, tmp_path, request):
         assert client.get("waits").waiting_for == "topic"
         with pytest.raises(ConfigError, match=r"denies access to dueline\.commands"):
             consumer.cancel("waits")
+    assert cli("operator", "scale", "--partitions", 3).returncode == 0
     assert cli("operator", "status").returncode == 0
     assert (
         json.loads(cli("operator", "tail", "rejected", "--from-beginning", "-n", 1, "--json").stdout)["task_id"]

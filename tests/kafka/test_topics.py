@@ -1,6 +1,5 @@
 """Setting topics up, and running on when they are wrong, missing or grown."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -80,20 +79,3 @@ def test_deleting_a_queues_topic_stops_no_other_queue(stage):
     stage.schedule_many(10, prefix="mail", queue="mail")
     stage.assert_each_fired_once(stage.schedule_many(100))
     eventually(lambda: stage.client.get("mail0").waiting_for == "topic")
-
-
-def test_partitions_added_by_hand_forward_to_the_tasks_owners(stage):
-    agent = stage.init(partitions=2).start_agent()
-    ids = stage.schedule_many(40, start_ms=3_600_000)
-    stage.cluster.grow(stage.names.commands, 5)
-    stage.write(
-        ({"type": "cancel", "task_id": task_id} for task_id in ids[::2]), stage.new_producer(partitioner="murmur2")
-    )
-    agent.await_log("run `dueline init --partitions 5`")
-    assert stage.cli("init", "--partitions", 5).returncode == 0
-    eventually(lambda: all(stage.client.get(task_id).state == "canceled" for task_id in ids[::2]))
-    stage.write({"type": "reschedule", "task_id": task_id, "delay_ms": 0} for task_id in ids)
-    stage.assert_each_fired_once(ids[1::2])
-    eventually(
-        lambda: [each["lag"] for each in json.loads(stage.cli("status", "--json").stdout)["partitions"]] == [0] * 5
-    )

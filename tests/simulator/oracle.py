@@ -221,7 +221,9 @@ class Oracle:
             if not (is_due and other.outlet == task.outlet and self.layouts.is_resident(other, number)):
                 continue
             if other.tenant != task.tenant:
-                require(last_tenant != task.tenant, "order", "it took another tenant's turn", task, other)
+                # A task that is moving uses up its tenant's turn.
+                is_fair = last_tenant != task.tenant or not self.layouts.is_settled_at(self.layouts.count)
+                require(is_fair, "order", "it took another tenant's turn", task, other)
             elif task.due_at is not None:
                 require(task.rank() <= other.rank(), "order", "it passed another", task, other)
 

@@ -10,6 +10,7 @@ from dueline_topics.private import Layout
 
 T = 1_900_000_000_000
 MINUTE, HOUR = 60_000, 3_600_000
+ALONE = Layout(1, 1)
 
 
 def wire(value):
@@ -31,12 +32,14 @@ class Published:
 
 
 class Desk:
-    def __init__(self, table=None, *, manual=False, budget=None, number=0, layout=Layout(1, 1), keep_ms=15 * MINUTE):  # noqa: B008
+    def __init__(
+        self, table=None, *, manual=False, budget=None, number=0, layout=ALONE, keep_ms=15 * MINUTE, grace_ms=6 * MINUTE
+    ):
         self.table = table or MemoryTable()
         self.log = []
         self.changelog = {}
         self.open_outlets = {}
-        self._policy = Policy(keep_ms, 14 * 24 * HOUR, 24 * HOUR, 6 * MINUTE, manual)
+        self._policy = Policy(keep_ms, 14 * 24 * HOUR, 24 * HOUR, grace_ms, manual)
         self._budget = budget or Budget()
         self._number = number
         self._layout = layout

@@ -10,14 +10,12 @@ def test_the_partitioner_is_javas(task_id, partitions):
     assert [partition_of(task_id, count) for count in (4, 6, 12)] == partitions
 
 
-def test_partition_0_tells_the_others_the_first_layout_and_keeps_it_when_the_topic_grows():
+def test_partition_0_tells_the_others_the_first_layout_once():
     desk = Desk(layout=None)
-    desk.partition.share_layout(3)
+    desk.partition.steer(3)
     assert [message[:2] for message in desk.run().messages] == [(1, Layout(3, 3)), (2, Layout(3, 3))]
-    desk.partition.share_layout(3)
+    desk.partition.steer(3)
     assert desk.run().messages == []
-    desk.partition.share_layout(4)
-    assert [message[:2] for message in desk.run().messages] == [(3, Layout(3, 3))]
 
 
 def test_commands_that_come_before_the_layout_are_handled_in_order_after_it():
@@ -35,7 +33,7 @@ def test_a_forwarded_command_keeps_its_first_time_place_and_trace():
     for _ in range(2):
         wrong.append({"type": "schedule", "task_id": "taskA", "delay_ms": 1_000}, key=b"key", traceparent=b"trace")
     published = wrong.run()
-    assert (published.events, wrong.partition.forwarded) == ([], 2)
+    assert (published.events, wrong.partition.misrouted) == ([], 2)
     for partition, message, key, traceparent in published.messages:
         assert (partition, key, traceparent) == (3, b"key", b"trace")
         owner.append(message, at=T + 900)

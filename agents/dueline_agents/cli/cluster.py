@@ -44,7 +44,10 @@ def status(settings: Settings, as_json: bool) -> None:
 @json_option
 @with_settings
 def scale(settings: Settings, partitions: int, as_json: bool) -> None:
-    """Add partitions, and show the move until it has settled. It is safe to interrupt and to run again."""
+    """Add partitions, and show the move until every task is with its owner.
+
+    It is safe to interrupt and to run again.
+    """
     from rich.progress import BarColumn, Progress, TextColumn
 
     is_live = sys.stdout.isatty() and not as_json
@@ -60,7 +63,6 @@ def scale(settings: Settings, partitions: int, as_json: bool) -> None:
             elif time.monotonic() >= line_at_s:
                 line_at_s = time.monotonic() + _LINE_EVERY_S
                 print_json(news) if as_json else click.echo(_progress(news))
-    click.echo(f"{partitions} partitions share the tasks, and every task is with its owner.", err=as_json)
 
 
 def _progress(resize: Resize) -> str:

@@ -1,0 +1,146 @@
+"""What the simulator does not check about a resize: its pace, its sizes and its reports."""
+
+import pytest
+from msgspec import json
+
+from dueline.core import Budget
+from dueline_topics import partition_of
+from dueline_topics.limits import PAYLOAD_BYTES_MAX, RECORD_BYTES_MAX
+from dueline_topics.private import Inspect, Layout, Pull, Rows
+from tests.support.desk import HOUR, MINUTE, Desk, T
+
+HANDLER = {"type": "handler", "name": "work"}
+
+
+def ids_of(number, count, stem="t"):
+    return [task_id for n in range(3 * count + 20) if partition_of(task_id := f"{stem}{n}", 2) == number][:count]
+
+
+class Pair:
+    """Partition 0 has all the tasks, and partition 1 is new."""
+
+    def __init__(self, **options):
+        self.old, self.new = Desk(**options), Desk(number=1, layout=None, **options)
+        self.sent = []
+
+    def grow(self):
+        self.old.partition.steer(2)
+
+    def turn(self, at=T):
+        """Each side works once. Returns what the new one published."""
+        for desk in (self.old, self.new):
+            published = desk.tick(at)
+            for number, message, key, traceparent in published.messages:
+                assert len(json.encode(message)) < RECORD_BYTES_MAX
+                (self.old, self.new)[number].append(message, at, key, traceparent)
+                self.sent.append(message)
+        return published
+
+    def rows_sent(self):
+        return sum(len(message.rows) for message in self.sent if isinstance(message, Rows))
+
+
+def inspect(desk, at=T):
+    desk.append(Inspect(reply_to="me"), at)
+    [reply] = desk.tick(at).replies
+    return reply["report"]
+
+
+def test_the_walk_sends_only_what_the_new_owner_has_room_for():
+    pair = Pair(budget=Budget(rows_in_transit=10))
+    for task_id in ids_of(1, 95) + ids_of(0, 95):
+        pair.old.send("schedule", task_id, delay_ms=HOUR)
+    pair.grow()
+    totals = [(pair.turn(), pair.rows_sent())[1] for _ in range(12)]
+    assert totals == [0, *range(10, 100, 10), 95, 95]
+    assert [inspect(desk)["tasks"] for desk in (pair.old, pair.new)] == [95, 95]
+
+
+def test_it_settles_once_stale_producers_have_had_their_grace():
+    pair = Pair()
+    pair.grow()
+    for at in (T, T, T, T + 6 * MINUTE - 1, T + 6 * MINUTE - 1, T + 6 * MINUTE - 1):
+        pair.turn(at)
+    assert inspect(pair.new, at)["waiting_on"] == [0]
+    for _ in range(3):
+        pair.turn(at + 1_000)
+    assert inspect(pair.old, at + 1_000)["is_settled"]
+
+
+def test_the_largest_tasks_and_longest_ids_move_in_records_and_cycles_that_fit():
+    pair, payload = Pair(), "\u00e9" * (PAYLOAD_BYTES_MAX // 2 - 1)
+    large, long = ids_of(1, 40), ids_of(1, 3_000, stem="\U0001f600" * 195)
+    for task_id in large:
+        pair.old.send("schedule", task_id, delay_ms=HOUR, payload=payload)
+    for task_id in large + long:
+        pair.new.append({"type": "get", "task_id": task_id, "reply_to": "me"})
+    pair.grow()
+    replies = [reply for _ in range(12) for reply in pair.turn().replies]
+    assert [reply["task"]["payload"] for reply in replies[:40]] == [payload] * 40
+    assert len(replies) == 3_040
+
+
+def test_a_pull_that_the_command_topic_lost_is_sent_again():
+    pair = Pair()
+    pair.grow()
+    pair.turn()
+    pair.old.partition.inbox.clear()
+    pair.new.restart()
+    pair.turn(T + MINUTE - 1)
+    assert sum(isinstance(message, Pull) for message in pair.sent) == 1
+    pair.turn(T + MINUTE)
+    assert sum(isinstance(message, Pull) for message in pair.sent) == 2
+
+
+def test_a_new_partition_learns_the_windows():
+    pair = Pair()
+    pair.old.append({"type": "window", "queue": "default", "size": 2})
+    for task_id in ids_of(1, 9):
+        pair.old.send("schedule", task_id, delay_ms=HOUR, target=HANDLER)
+    pair.grow()
+    assert sum(len(pair.turn(at).executions) for at in (T, T, T, T + HOUR, T + HOUR, T + HOUR)) == 2
+
+
+def test_a_resize_settles_under_the_manual_clock():
+    pair = Pair(manual=True, grace_ms=0)
+    [task_id] = ids_of(1, 1)
+    pair.old.send("schedule", task_id, execute_at=50)
+    pair.grow()
+    for _ in range(6):
+        pair.turn()
+    assert inspect(pair.old)["is_settled"]
+    pair.new.append({"type": "poll", "current_time": 50, "max_tasks": 5})
+    assert pair.new.run().ids == [task_id]
+
+
+def test_a_layout_from_another_topic_is_refused():
+    desk = Desk()
+    desk.append(Layout(1, 9), key=b"another topic")
+    assert [each["error"]["code"] for each in desk.run().rejections] == ["forbidden"]
+    assert inspect(desk)["count"] == 1
+
+
+@pytest.mark.parametrize("budget", [Budget(), Budget(timers=4, ready=4, page=2, moves_per_cycle=3)])
+def test_a_report_has_each_queues_depth_and_oldest_due_task(budget):
+    desk = Desk(budget=budget)
+    desk.open_outlets["barred"] = False
+    desk.append({"type": "pause_queue", "queue": "paused"})
+    for number in range(50):
+        desk.send("schedule", f"b{number}", queue="barred", execute_at=T + number, priority=number % 7)
+        desk.send("schedule", f"p{number}", queue="paused", execute_at=T + number)
+        desk.send("schedule", f"w{number}", queue="work", execute_at=T + number, priority=-number, target=HANDLER)
+    desk.send("schedule", "later", queue="work", delay_ms=HOUR)
+    [first, *_] = desk.tick(T + 100).executions
+    desk.send("start", "w0", T + 100, run_id=first["run_id"])
+    for number in range(40):
+        desk.send("cancel", f"p{number}", T + 100)
+
+    def queues():
+        fields = ("is_paused", "waiting", "due", "running", "oldest_due_at")
+        return {each["queue"]: [each[name] for name in fields] for each in inspect(desk, T + 100)["queues"]}
+
+    expected = {"barred": [False, 0, 50, 0, T], "paused": [True, 0, 10, 0, T + 40], "work": [False, 1, 49, 1, T + 1]}
+    assert queues() == expected
+    desk.restart(type(desk.table)())
+    desk.tick(T + 100)
+    assert queues() == expected
