@@ -48,22 +48,39 @@ def free_port() -> int:
         return port
 
 
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class LocalBroker:
     """Use it in a `with`, inside which it can be stopped and started again. It keeps its data in `folder`.
 
     It never outlives this process. `properties` are added to the broker's own, and beat them.
+    The nodes of one cluster must be given the same `cluster_id`.
     """
 
-    def __init__(self, folder: Path, port: int | None = None, properties: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        port: int | None = None,
+        properties: Mapping[str, str] | None = None,
+        cluster_id: str | None = None,
+    ) -> None:
         self.port = port or free_port()
         self.log = folder / "broker.log"
         self._folder = folder.absolute()
         self._properties = properties or {}
+        self._cluster_id = cluster_id
         self._process: TetheredProcess | None = None
 
     @property
     def address(self) -> str:
         return f"{_HOST}:{self.port}"
+
+    @property
+    def pid(self) -> int | None:
+        """None unless it is running."""
+        return self._process.pid if self._process and self._process.status() is None else None
 
     def start(self) -> None:
         """Returns once it serves clients."""
@@ -73,7 +90,7 @@ class LocalBroker:
         self.log.write_bytes(b"")
         try:
             if not (self._folder / "data" / "meta.properties").exists():
-                cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+                cluster_id = self._cluster_id or new_cluster_id()
                 format_storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", config]
                 self._process = TetheredProcess([*java, *format_storage], self.log)
                 if self._process.status(_START_TIMEOUT_S) != 0:
