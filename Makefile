@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-quick simulate lint format bench asyncapi
+.PHONY: install demo test test-quick simulate chaos lint format bench asyncapi
 
 install: $(VENV)/local.stamp  ## Install the dueline command into .venv
 
@@ -29,6 +29,9 @@ format: $(VENV)/dev.stamp
 
 bench: $(VENV)/dev.stamp  ## The figures in docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(VENV)/dev.stamp  ## Ten minutes of faults on three brokers, and an audit
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 asyncapi: $(VENV)/dev.stamp  ## Write topics/asyncapi.yaml from the message types
 	$(BIN)/python -m dueline_topics.asyncapi > topics/asyncapi.yaml

@@ -1,0 +1,137 @@
+"""Holds a history against the promises. It shares no code with dueline, so it cannot share a mistake.
+
+Each check yields what is wrong with the account of one task, which was scheduled once and changed at most once.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from tests.chaos.accounts import open_accounts
+
+LOST, DOUBLED, EARLY, UNTRUE = VIOLATIONS = ("lost", "doubled", "early", "untrue")
+
+
+class Violation(NamedTuple):
+    task_id: str
+    kind: str
+    detail: str
+
+
+def audit(history):
+    return [
+        Violation(task_id, *finding)
+        for task_id, account in open_accounts(history).items()
+        for check in _CHECKS
+        for finding in check(account)
+    ]
+
+
+def _commands_are_applied_once(account):
+    for entry in account.entries:
+        kind = entry.call.type
+        if entry.call.is_accepted and not entry.stored:
+            yield LOST, f"its {kind} was acknowledged, and is not in Kafka"
+        if entry.stored and not entry.replies:
+            yield LOST, f"its {kind} is in Kafka, and has no reply"
+        if len(entry.stored) > 1 or len(entry.replies) > 1:
+            yield DOUBLED, f"its {kind} was stored {len(entry.stored)} times and has {len(entry.replies)} replies"
+
+
+def _the_client_tells_the_truth(account):
+    for entry in account.entries:
+        call = entry.call
+        if entry.stored and not call.is_accepted and call.outcome != "OutcomeUnknown":
+            yield UNTRUE, f"its {call.type} raised {call.outcome}, and is in Kafka"
+        if call.reply and entry.replies and _gist(call.reply) != _gist(entry.replies[0].value):
+            yield UNTRUE, f"its {call.type} returned {call.reply}, and the reply in Kafka is {entry.replies[0].value}"
+
+
+def _it_fires_unless_canceled(account):
+    if not account.effective("schedule") or account.effective("cancel"):
+        return
+    if not account.is_job and not account.executions:
+        yield LOST, "it was never emitted"
+    if account.is_job and not account.events_with(state="succeeded"):
+        yield LOST, "its handler never succeeded"
+
+
+def _it_fires_once(account):
+    if (count := len(account.executions) + len(account.events_with(state="succeeded"))) > 1:
+        yield DOUBLED, f"it was emitted or succeeded {count} times"
+    run_ids = {each.value["run_id"] for each in account.executions} | {note.run_id for note in account.notes}
+    if schedule := account.effective("schedule"):
+        run_ids.discard(schedule.replies[0].value["run_id"])
+    if run_ids:
+        yield DOUBLED, f"it fired as {sorted(run_ids)}, which no reply announced"
+
+
+def _each_attempt_has_a_cause(account):
+    for attempt, count in Counter(note.attempt for note in account.attempts).items():
+        if count > 1:
+            yield DOUBLED, f"attempt {attempt} began {count} times"
+        if not account.events_with(type="started", attempt=attempt):
+            yield DOUBLED, f"attempt {attempt} began without a lease"
+        if attempt > 1 and not account.events_with(state="retry_wait", attempt=attempt - 1):
+            yield DOUBLED, f"attempt {attempt} began, though the one before had neither failed nor been reaped"
+
+
+def _it_is_not_early(account):
+    for at_ms in account.firings_ms:
+        if (timing := account.timing(at_ms)) and at_ms < timing.call.execute_at:
+            yield EARLY, f"it fired {timing.call.execute_at - at_ms} ms before its time"
+
+
+def _successes_are_true(account):
+    for entry in filter(None, map(account.effective, ("schedule", "reschedule"))):
+        if (told_ms := entry.replies[0].value["execute_at"]) != entry.call.execute_at:
+            yield UNTRUE, f"its {entry.call.type} asked for {entry.call.execute_at}, and was told {told_ms}"
+    if cancel := account.effective("cancel"):
+        began_later = any(note.at_ms > cancel.replies[0].at_ms for note in account.attempts)
+        if account.executions or began_later or account.events_with(state="succeeded"):
+            yield UNTRUE, "its cancel succeeded, and it fired"
+    moved = account.effective("reschedule")
+    if moved and any(each.value["execute_at"] != moved.call.execute_at for each in account.executions):
+        yield UNTRUE, "its reschedule succeeded, and it was emitted for another time"
+    ended = {note.attempt for note in account.notes if note.what == "ended"}
+    if any(event.value["attempt"] not in ended for event in account.events_with(state="succeeded")):
+        yield UNTRUE, "it is said to have succeeded, and its handler did not end"
+
+
+def _refusals_are_true(account):
+    for entry in account.entries:
+        if entry.replies and not entry.took_effect and not _came_too_late(account, entry):
+            yield UNTRUE, f"its {entry.call.type} was refused as {entry.replies[0].value['error']['code']}"
+
+
+def _came_too_late(account, entry):
+    """The only good reason to refuse any of the load's commands."""
+    [command, *_], [reply, *_], schedule = entry.stored, entry.replies, account.effective("schedule")
+    proofs = {
+        "already_running": account.events_with(type="started"),
+        "already_finished": account.executions + account.events_with(state="succeeded"),
+    }.get(reply.value["error"]["code"])
+    if not schedule or not proofs or _decided_ms(proofs[0]) > reply.at_ms:
+        return False
+    # One that was sent to another partition, as happens while the topic grows, may be overtaken on its way.
+    return command.at_ms >= schedule.call.execute_at or command.partition != proofs[0].partition
+
+
+def _decided_ms(record):
+    """Not its own timestamp: the records of one transaction are written in no particular order."""
+    return record.value.get("at") or record.value["dispatched_at"]
+
+
+def _gist(reply):
+    return {name: value for name, value in reply.items() if name != "command_id"}
+
+
+_CHECKS = (
+    _commands_are_applied_once,
+    _the_client_tells_the_truth,
+    _it_fires_unless_canceled,
+    _it_fires_once,
+    _each_attempt_has_a_cause,
+    _it_is_not_early,
+    _successes_are_true,
+    _refusals_are_true,
+)

@@ -1,0 +1,79 @@
+"""Steady traffic from one client with default settings. It never waits for an answer before it sends more."""
+
+import asyncio
+import time
+from random import Random
+
+from msgspec import to_builtins
+
+from dueline import AsyncClient, DuelineError
+from tests.chaos.history import ANSWERED, Call, now_ms
+
+_DELAY_MS = (0, 15_000)
+_CHANGE_CHANCE = 0.3
+# Half of the changes race their task's firing.
+_RACE_MS = (-50, 50)
+# Shorter than the default, so that a freeze can outlast it.
+_LEASE_S = 10
+
+
+class Load:
+    """Each task has a story, drawn from the seed. To add a kind of traffic, add a story to `_stories`."""
+
+    def __init__(self, brokers, seed):
+        self.calls = []
+        self._client = AsyncClient(brokers)
+        self._seed = seed
+        self._stories = {self._plain_task: 70, self._quick_job: 20, self._failing_job: 5, self._long_job: 5}
+
+    async def run(self, tasks_per_s, duration_s, done):
+        """Begins stories until the time is up or `done` is set. It then sets `done`, and lets them end."""
+        began_s = time.monotonic()
+        async with self._client, asyncio.TaskGroup() as group:
+            for number in range(round(tasks_per_s * duration_s)):
+                if done.is_set():
+                    break
+                await asyncio.sleep(began_s + number / tasks_per_s - time.monotonic())
+                random = Random(f"task {self._seed} {number}")
+                [story] = random.choices(list(self._stories), list(self._stories.values()))
+                group.create_task(story(f"task-{number}", random))
+            done.set()
+
+    async def _plain_task(self, task_id, random):
+        await self._one_off(task_id, random)
+
+    async def _quick_job(self, task_id, random):
+        await self._job(task_id, random, seconds=0, failures=0)
+
+    async def _failing_job(self, task_id, random):
+        await self._job(task_id, random, seconds=0, failures=1)
+
+    async def _long_job(self, task_id, random):
+        await self._job(task_id, random, seconds=random.uniform(1, 6), failures=0)
+
+    async def _job(self, task_id, random, **payload):
+        await self._one_off(task_id, random, handler="work", payload=payload, lease=_LEASE_S)
+
+    async def _one_off(self, task_id, random, **options):
+        """Schedule it, and once that is answered, perhaps cancel or move it."""
+        due_ms = now_ms() + random.randint(*_DELAY_MS)
+        schedule = self._client.schedule(task_id, random.randrange(3), due_ms, **options)
+        if not await self._call(schedule, "schedule", task_id, due_ms) or random.random() >= _CHANGE_CHANCE:
+            return
+        left_ms = due_ms - now_ms()
+        await asyncio.sleep(random.choice([left_ms * random.random(), left_ms + random.randint(*_RACE_MS)]) / 1000)
+        if random.random() < 0.5:
+            await self._call(self._client.cancel(task_id), "cancel", task_id)
+        else:
+            due_ms = now_ms() + random.randint(*_DELAY_MS)
+            await self._call(self._client.reschedule(task_id, due_ms), "reschedule", task_id, due_ms)
+
+    async def _call(self, request, kind, task_id, execute_at=None):
+        """The reply, or None."""
+        sent_ms, reply, outcome = now_ms(), None, ANSWERED
+        try:
+            reply = await request
+        except DuelineError as error:
+            outcome = type(error).__name__
+        self.calls.append(Call(kind, task_id, execute_at, sent_ms, now_ms(), outcome, to_builtins(reply)))
+        return reply
