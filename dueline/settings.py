@@ -77,6 +77,8 @@ class Settings:
     brokers: str = _setting("localhost:9092", _brokers)
     namespace: str = _setting("dueline", _namespace)
     timeout: timedelta = _setting(timedelta(seconds=10), _duration)
+    # Kafka takes 10 to 20 s to replace a broker that has died.
+    store_timeout: timedelta = _setting(timedelta(seconds=45), _duration)
     clock: str = _setting("broker", _clock)
     state_dir: Path | None = _setting(None, _folder)
     memory_mib: int = _setting(256, _count)
@@ -129,6 +131,8 @@ def load_settings(
                     values[name] = read(value)
                 except ValueError as error:
                     raise ConfigError(f"{source}: {error}") from None
+    if "timeout" in values:
+        values.setdefault("store_timeout", values["timeout"])
     in_variables = {
         match[1].lower().replace("_", "."): value
         for variable, value in os.environ.items()

@@ -38,6 +38,7 @@ class Call:
         command_ids: list[str | None],
         *,
         wait: bool,
+        store_timeout_s: float,
         timeout_s: float,
         on_stored: Callable[[], None] | None = None,
     ) -> None:
@@ -47,7 +48,7 @@ class Call:
         self._replies: list[Reply | None] = [None] * len(command_ids)
         self._wait = wait
         self._timeout_s = timeout_s
-        self._deadline_s = time.monotonic() + timeout_s
+        self._deadline_s = time.monotonic() + store_timeout_s
         self._unanswered = self._unstored = len(command_ids)
         self._failures: list[KafkaError] = []
 

@@ -76,11 +76,11 @@ class Session:
         on_stored: Callable[[], None] | None = None,
     ) -> Future[list[Reply]]:
         """Call it once connected. It overwrites the commands' `reply_to` and `command_id` if `wait` is set."""
-        timeout_s = self._settings.timeout.total_seconds()
         call = Call(
             [getattr(command, "command_id", None) for command in commands],
             wait=wait,
-            timeout_s=timeout_s,
+            store_timeout_s=self._settings.store_timeout.total_seconds(),
+            timeout_s=self._settings.timeout.total_seconds(),
             on_stored=on_stored,
         )
         with self._lock:
@@ -125,7 +125,7 @@ class Session:
         replies = None
         try:
             contact = Contact(self._settings)
-            timeout_ms = int(self._settings.timeout.total_seconds() * 1000)
+            timeout_ms = int(self._settings.store_timeout.total_seconds() * 1000)
             producer = contact.producer(
                 {"enable.idempotence": True, "message.timeout.ms": min(max(timeout_ms, 100), 2**31 - 1)}
             )

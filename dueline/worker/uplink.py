@@ -28,7 +28,7 @@ class Uplink:
     """Its callbacks run on the worker's loop."""
 
     def __init__(self, settings: Settings, events: Events) -> None:
-        self._session = Session(replace(settings, timeout=_PATIENCE))
+        self._session = Session(replace(settings, timeout=_PATIENCE, store_timeout=_PATIENCE))
         self._events = events
         self._jobs: SimpleQueue[Callable[[Session], None]] = SimpleQueue()
         self._is_closed = False

@@ -76,3 +76,10 @@ def test_what_is_no_duration(text):
 
 def test_a_duration_rounds_up_but_not_for_a_floats_error():
     assert [milliseconds(seconds) for seconds in (0.0001, 1.1, 2.007)] == [1, 1_100, 2_007]
+
+
+def test_kafka_gets_longer_than_an_agent_unless_one_timeout_is_given_for_both(monkeypatch):
+    assert Client().settings.store_timeout.seconds == 45
+    assert Client(timeout=3).settings.store_timeout.seconds == 3
+    monkeypatch.setenv("DUELINE_STORE_TIMEOUT", "1m")
+    assert Client(timeout=3).settings.store_timeout.seconds == 60
