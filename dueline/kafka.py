@@ -22,6 +22,8 @@ _COMMON: Final = {
     "retry.backoff.ms": 2,
     "reconnect.backoff.max.ms": 1_000,
     "topic.metadata.refresh.interval.ms": 5_000,
+    # A frozen broker keeps its connections open. At the default, a request to it is stuck for a minute.
+    "socket.timeout.ms": 5_000,
     "socket.nagle.disable": True,
 }
 # librdkafka would write every failed connection to standard error. We report failures ourselves.
