@@ -61,6 +61,19 @@ _DENIED: Final = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 }
+# What brokers answer while a role moves between them. Only a transaction's errors are ever marked `retriable`.
+_PASSING: Final = {
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_CONTROLLER,
+    KafkaError.REQUEST_TIMED_OUT,
+}
 
 # If a delivery callback runs after a fatal error, confluent-kafka raises a SystemError that the error caused.
 PRODUCER_FAILURES: Final = (KafkaException, SystemError)
@@ -177,7 +190,7 @@ def failure_of(failure: KafkaException, resource: str) -> DuelineError:
     """The error to raise when a request about that resource has failed."""
     error = error_of(failure)
     # librdkafka's own codes are negative: no broker had a say.
-    kind = Unreachable if error.code() < 0 or error.retriable() else ConfigError
+    kind = Unreachable if error.code() < 0 or error.code() in _PASSING or error.retriable() else ConfigError
     return denial(error, resource) or kind(f"a request for {resource} failed: {error.str()}")
 
 
