@@ -14,7 +14,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from msgspec import DecodeError, json
 
 from dueline.client.call import Call, new_future
-from dueline.errors import NoAnswer, NotStored, OutcomeUnknown
+from dueline.errors import NoAnswer, NotStored, OutcomeUnknown, Unreachable
 from dueline.follower import Follower
 from dueline.kafka import PRODUCER_FAILURES, Contact, error_of
 from dueline.settings import Settings
@@ -131,7 +131,8 @@ class Session:
             )
             replies = Follower(contact, self._settings.names.replies)
             contact.partition_count(producer, self._settings.names.commands)
-            replies.start(contact.partition_count(replies.consumer, self._settings.names.replies))
+            count = contact.partition_count(replies.consumer, self._settings.names.replies)
+            self._outlast_failover(partial(replies.start, count))
             self._producer = producer
             threading.Thread(target=self._report, args=[producer], name="dueline-sent", daemon=True).start()
             self._connected.set_result(None)
@@ -150,6 +151,16 @@ class Session:
                     call.give_up()
             if replies is not None:
                 replies.close()
+
+    def _outlast_failover(self, step: Callable[[], None]) -> None:
+        """Some broker has answered, so a partition whose leader does not will soon have another."""
+        deadline_s = time.monotonic() + self._settings.store_timeout.total_seconds()
+        while True:
+            try:
+                return step()
+            except Unreachable:
+                if time.monotonic() >= deadline_s or self._closing.wait(_POLL_S):
+                    raise
 
     def _read_replies(self, replies: Follower) -> None:
         key = self._reply_to.encode()
