@@ -45,6 +45,8 @@ _CONSUMER: Final = {
     "queued.max.messages.kbytes": 8_192,
     "fetch.max.bytes": 4 * RECORD_BYTES_MAX,
 }
+# A large cluster can take seconds to create a topic.
+_ADMIN: Final = {"socket.timeout.ms": 10_000}
 GROUP_MEMBER: Final = {
     "group.protocol": "classic",
     "partition.assignment.strategy": "cooperative-sticky",
@@ -101,7 +103,7 @@ class Contact:
         return self._make(Consumer, _CONSUMER, {**reader, **required})
 
     def admin(self) -> AdminClient:
-        return self._make(AdminClient, {}, {"allow.auto.create.topics": False})
+        return self._make(AdminClient, _ADMIN, {"allow.auto.create.topics": False})
 
     def metadata(self, client: Producer | Consumer | AdminClient, topic: str | None = None) -> ClusterMetadata:
         """Raises `Unreachable`, or `ConfigError` if the broker does not accept this client."""
