@@ -16,7 +16,7 @@ import click
 from dueline_agents.cli.options import DURATION
 from tests.chaos.faults import KINDS
 from tests.chaos.installation import Installation
-from tests.chaos.ledger import audit
+from tests.chaos.ledger import LOST, audit
 from tests.chaos.load import Load
 from tests.chaos.report import ACCEPTED_SHARE_MIN, accepted_share, report
 from tests.chaos.storm import Storm
@@ -81,12 +81,13 @@ def _run_together(load, storm, rate, duration_s):
 
 
 def _settle(witness, calls):
-    """Work that is still under way looks like a violation, so only what outlasts the wait counts."""
+    """Work that is still under way looks lost, so only what outlasts the wait counts."""
     deadline_s = time.monotonic() + _SETTLE_S
     while True:
         time.sleep(_AUDIT_PAUSE_S)
         history = witness.history(calls)
-        if not (violations := audit(history)) or time.monotonic() > deadline_s:
+        violations = audit(history)
+        if all(each.kind != LOST for each in violations) or time.monotonic() > deadline_s:
             return history, violations
 
 

@@ -50,9 +50,11 @@ class Account:
         return [event for event in self.events if fields.items() <= event.value.items()]
 
     def timing(self, at_ms):
-        """The entry that gave the task the time that it had at that moment."""
+        """The entry that set the time for a firing at that moment. Only a job can fire and then be moved."""
         moved = self.effective("reschedule")
-        return moved if moved and moved.replies[0].at_ms <= at_ms else self.effective("schedule")
+        if moved and (not self.is_job or moved.replies[0].at_ms <= at_ms):
+            return moved
+        return self.effective("schedule")
 
 
 def open_accounts(history):
