@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any, Final, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -170,6 +171,23 @@ def close_consumer(consumer: Consumer) -> None:
     closing = threading.Thread(target=consumer.close, name="dueline-close", daemon=True)
     closing.start()
     closing.join(CONNECT_TIMEOUT_S)
+
+
+def call_or_abandon(call: Callable[[], object], timeout_s: float) -> None:
+    """For a call that can hang past its own timeout. If it does, a thread is left in it: use that client no more."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, name="dueline-call", daemon=True).start()
+    try:
+        outcome.result(timeout_s)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "a call into Kafka's client hung")) from None
 
 
 def error_of(failure: BaseException) -> KafkaError:

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from msgspec import Struct, json
 
 from dueline.core import Outbox
-from dueline.kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, Contact, denial, error_of
+from dueline.kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, Contact, call_or_abandon, denial, error_of
 from dueline_agents.scheduler.group import Group
 from dueline_topics import Names
 from dueline_topics.limits import ARRAY_BYTES_MAX
@@ -111,8 +111,10 @@ class Publisher:
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the records in time"))
         if (credentials := group.credentials()) is None:
             return False
+        send = partial(self._producer.send_offsets_to_transaction, group.offsets(offsets), credentials)
         try:
-            self._producer.send_offsets_to_transaction(group.offsets(offsets), credentials, TRANSACTION_TIMEOUT_S)
+            # If a broker stops meanwhile, it may never return.
+            call_or_abandon(lambda: send(TRANSACTION_TIMEOUT_S), TRANSACTION_TIMEOUT_S + 1)
         except KafkaException as failure:
             if error_of(failure).code() in _GROUP_MOVED_ON:
                 return False
