@@ -35,24 +35,27 @@ class Follower:
         )
 
     def start(self, count: int, *, from_beginning: bool = False) -> None:
-        """`count` is how many partitions the topic has now."""
+        """`count` is how many partitions the topic has now. If it fails, it may be called again."""
         partitions = self._unassigned(count)
         if not from_beginning:
             for partition in partitions:
                 partition.offset = end_offset(self.consumer, partition)
-        self.consumer.incremental_assign(partitions)
+        self._assign(partitions)
 
     def poll(self, timeout_s: float) -> Message | None:
         if self._known > self._assigned:
-            self.consumer.incremental_assign(self._unassigned(self._known))
+            self._assign(self._unassigned(self._known))
         return self.consumer.poll(timeout_s)
 
     def close(self) -> None:
         close_consumer(self.consumer)
 
     def _unassigned(self, count: int) -> list[TopicPartition]:
-        numbers, self._assigned = range(self._assigned, count), count
-        return [TopicPartition(self._topic, number, OFFSET_BEGINNING) for number in numbers]
+        return [TopicPartition(self._topic, number, OFFSET_BEGINNING) for number in range(self._assigned, count)]
+
+    def _assign(self, partitions: list[TopicPartition]) -> None:
+        self.consumer.incremental_assign(partitions)
+        self._assigned += len(partitions)
 
     def _on_statistics(self, text: str) -> None:
         if topic := _decode(text).topics.get(self._topic):
