@@ -6,13 +6,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks import scaling_scenarios, scenarios, worker_scenarios
+from benchmarks import scaling_scenarios, scenarios, schedule_scenarios, worker_scenarios
 from benchmarks.rig import Rig
 from dueline_agents.local import LocalBroker
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for scenario in (*scenarios.SCENARIOS, *worker_scenarios.SCENARIOS, *scaling_scenarios.SCENARIOS)
+    for module in (scenarios, worker_scenarios, scaling_scenarios, schedule_scenarios)
+    for scenario in module.SCENARIOS
 }
 
 

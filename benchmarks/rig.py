@@ -32,7 +32,9 @@ def now_ms():
 def schedule_command(execute_at, **fields):
     """A random id of 32 characters, and a random payload that takes 100 bytes as JSON."""
     text = os.urandom(65).hex()
-    return {"type": "schedule", "task_id": text[:32], "execute_at": int(execute_at), "payload": text[32:], **fields}
+    if execute_at is not None:
+        fields["execute_at"] = int(execute_at)
+    return {"type": "schedule", "task_id": text[:32], "payload": text[32:], **fields}
 
 
 class Rig(contextlib.ExitStack):
@@ -150,7 +152,7 @@ class Arrivals:
             return
         executions = [_decode(message.value()) for message in (first, *self._consumer.consume(5_000, 0))]
         arrived_ms = now_ms()
-        self._seen.update(execution.task_id for execution in executions)
+        self._seen.update(execution.run_id for execution in executions)
         self.lateness_ms += [arrived_ms - execution.execute_at for execution in executions]
 
     def await_all(self, count, timeout_s=600):

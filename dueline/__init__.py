@@ -5,7 +5,7 @@ from dueline.client import AsyncClient, Client
 from dueline.errors import ConfigError, DuelineError, InvalidCommand, NoAnswer, NotStored, OutcomeUnknown, Unreachable
 from dueline.run import Fail, RetryAfter, Run
 from dueline.scheduler import TaskScheduler
-from dueline_topics import Code, Execution, Reply, Retry, State, Task
+from dueline_topics import Code, Execution, OpenRun, Reply, Retry, State, Task
 
 __all__ = [
     "App",
@@ -20,6 +20,7 @@ __all__ = [
     "InvalidCommand",
     "NoAnswer",
     "NotStored",
+    "OpenRun",
     "OutcomeUnknown",
     "Reply",
     "Retry",

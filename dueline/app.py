@@ -11,14 +11,15 @@ from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, 
 from msgspec import json
 
 from dueline.client import AsyncClient, Client
-from dueline.client.encoding import checked, schedule_fields
+from dueline.client.encoding import checked, given, schedule_fields
 from dueline.client.link import Link
 from dueline.durations import Duration
 from dueline.errors import ConfigError, InvalidCommand
 from dueline.run import Run
 from dueline.settings import Settings, load_settings
 from dueline.signature import Signature
-from dueline_topics import Reply, Retry
+from dueline_topics import Command, Reply, Retry
+from dueline_topics.commands import Misfire, Overlap
 from dueline_topics.names import DEFAULT_QUEUE
 
 P = TypeVar("P")
@@ -39,6 +40,15 @@ class Options(TypedDict, total=False):
     start_within: Duration
     on_conflict: Literal["reject", "replace"]
     idempotency_key: str
+    cron: str
+    timezone: str
+    every: Duration
+    start_at: datetime | int
+    end_at: datetime | int
+    max_runs: int
+    jitter: Duration
+    overlap: Overlap
+    misfire: Misfire
 
 
 class Handler(Generic[P]):
@@ -92,10 +102,10 @@ class Handler(Generic[P]):
             raise ConfigError(f"the handler {self.name} cannot be called with a task: {error}") from None
 
     def _fields(self, payload: Any, options: Options) -> dict[str, Any]:
-        given: dict[str, Any] = {"task_id": uuid.uuid4().hex, **self._defaults, **options}
-        if unknown := given.keys() - Options.__annotations__.keys():
+        fields: dict[str, Any] = {"task_id": uuid.uuid4().hex, **self._defaults, **options}
+        if unknown := fields.keys() - Options.__annotations__.keys():
             raise InvalidCommand(f"{unknown.pop()} is no option of a task; a handler's input goes in its payload")
-        return schedule_fields(payload=payload, handler=self.name, **given)
+        return schedule_fields(payload=payload, handler=self.name, **fields)
 
 
 class _Declare(Protocol):
@@ -120,6 +130,8 @@ class App:
     ) -> None:
         """What is not given comes from `DUELINE_*` variables, then from `dueline.toml`, on first use."""
         self.handlers: dict[str, Handler[Any]] = {}
+        self.schedules: dict[str, Command] = {}
+        """By handler, the commands that `cron` made. Each worker sends them as it starts."""
         self.link: Link | None = None
         """Where its commands go. A worker and a harness each set their own."""
         self._arguments: dict[str, Any] = {"brokers": brokers, "namespace": namespace, "config": config, "kafka": kafka}
@@ -143,7 +155,8 @@ class App:
     def check(self) -> None:
         """Raises `ConfigError` if some handler could not be called with a task."""
         for handler in self.handlers.values():
-            _ = handler.signature
+            if handler.signature.needs_payload and handler.name in self.schedules:
+                raise ConfigError(f"the handler {handler.name} needs a payload, and @app.cron gives none")
 
     def settings_with(self, **flags: Any) -> Settings:
         """A flag that is not None beats the app's own argument."""
@@ -165,14 +178,47 @@ class App:
         """
         if callable(name):
             raise ConfigError("write @app.handler() with its parentheses")
-        options = {"queue": queue, "priority": priority, "retry": retry, "timeout": timeout, "lease": lease}
-        defaults: Any = {option: value for option, value in options.items() if value is not None}
+        defaults: Any = given(queue=queue, priority=priority, retry=retry, timeout=timeout, lease=lease)
 
         def declare(function: Callable[..., Any], /) -> Handler[Any]:
+            if isinstance(function, Handler):
+                raise ConfigError(f"{function.name} is a handler already; give it one decorator of the app")
             handler: Handler[Any] = Handler(self, function, name or function.__name__, defaults)
             checked(handler._fields(None, {}), manual_clock=False)
             if self.handlers.setdefault(handler.name, handler) is not handler:
                 raise ConfigError(f"two handlers are named {handler.name}; give one another name")
+            return handler
+
+        return declare
+
+    def cron(
+        self,
+        expression: str,
+        *,
+        timezone: str | None = None,
+        name: str | None = None,
+        jitter: Duration | None = None,
+        overlap: Overlap | None = None,
+        misfire: Misfire | None = None,
+        start_within: Duration | None = None,
+        queue: str | None = None,
+        priority: int | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        lease: Duration | None = None,
+    ) -> Callable[[Callable[[Run], Any] | Callable[[], Any]], Handler[None]]:
+        """Declares a handler, and a schedule for it whose task id is the handler's name."""
+        if callable(expression):
+            raise ConfigError('give @app.cron an expression, such as @app.cron("0 3 * * *")')
+        declare_handler = self.handler(name, queue=queue, priority=priority, retry=retry, timeout=timeout, lease=lease)
+        timing: Any = given(
+            timezone=timezone, jitter=jitter, overlap=overlap, misfire=misfire, start_within=start_within
+        )
+
+        def declare(function: Callable[[Run], Any] | Callable[[], Any], /) -> Handler[None]:
+            handler = declare_handler(function)
+            options = timing | {"task_id": handler.name, "cron": expression, "on_conflict": "replace"}
+            self.schedules[handler.name] = checked(handler._fields(None, options), manual_clock=False)
             return handler
 
         return declare

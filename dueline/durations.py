@@ -25,14 +25,14 @@ def parse_duration(text: str) -> timedelta:
         raise ValueError(f"{text!r} is too long a duration") from None
 
 
-def format_duration(duration_ms: int) -> str:
-    """Its largest unit and the next, such as `5m20s`."""
+def format_duration(duration_ms: int, *, exact: bool = False) -> str:
+    """Such as `5m20s`. Unless it must be exact, it has only its largest unit and the next."""
     parts: list[str] = []
     for unit, size_ms in reversed(_UNIT_MS.items()):
         count, duration_ms = divmod(duration_ms, size_ms)
-        if (count or parts) and not (unit == "ms" and parts):
+        if (count or parts) and (exact or not (unit == "ms" and parts)):
             parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts[:2]) or "0ms"
+    return "".join(parts if exact else parts[:2]) or "0ms"
 
 
 def as_timedelta(duration: Duration) -> timedelta:

@@ -29,6 +29,7 @@ class Signature:
         if any(each.default is each.empty for each in others[1:]):
             raise TypeError("it may take one payload and a Run; put several values in a dataclass")
         self._for_payload = others[0] if others else None
+        self.needs_payload = bool(others) and others[0].default is inspect.Parameter.empty
         kind = others[0].annotation if others else Any
         self._decode = decode_exactly if kind in (Any, inspect.Parameter.empty) else json.Decoder(kind).decode
 

@@ -20,6 +20,7 @@ from dueline.client.link import Link, Sender, Steps
 from dueline.client.session import Sendable
 from dueline.core import Budget, Checkpoint, MemoryTable, Partition, Record
 from dueline.durations import Duration, milliseconds
+from dueline.errors import ConfigError
 from dueline.run import Run
 from dueline.settings import Settings
 from dueline.worker.call import LogCapture, call_handler
@@ -37,7 +38,7 @@ _ATTEMPTS_AT_ONE_INSTANT_MAX: Final = 100_000
 class Harness(Link):
     """Until it is closed, the app's commands come here. Handlers run only in `advance`, one at a time.
 
-    Time stands still while a handler runs, so no timeout or lease ends.
+    The app's schedules are declared as it is made. Time stands still while a handler runs, so no timeout or lease ends.
     """
 
     def __init__(self, app: App, now: datetime | None = None) -> None:
@@ -59,6 +60,10 @@ class Harness(Link):
             0, self._table, checkpoint, self.settings.policy, Budget(look_ahead_ms=_CENTURY_MS), self._outlets, _TOKEN
         )
         self._replaced_link, app.link = app.link, self
+        for name, reply in zip(app.schedules, self.client.submit(app.schedules.values()), strict=True):
+            if not reply:
+                self.close()
+                raise ConfigError(f"the schedule {name} was refused: {reply.message}")
 
     @property
     def now(self) -> datetime:

@@ -23,6 +23,12 @@ channels:
         $ref: '#/components/messages/get'
       retry:
         $ref: '#/components/messages/retry'
+      pause:
+        $ref: '#/components/messages/pause'
+      resume:
+        $ref: '#/components/messages/resume'
+      trigger:
+        $ref: '#/components/messages/trigger'
       start:
         $ref: '#/components/messages/start'
       heartbeat:
@@ -139,6 +145,15 @@ components:
     retry:
       payload:
         $ref: '#/components/schemas/RetryTask'
+    pause:
+      payload:
+        $ref: '#/components/schemas/Pause'
+    resume:
+      payload:
+        $ref: '#/components/schemas/Resume'
+    trigger:
+      payload:
+        $ref: '#/components/schemas/Trigger'
     start:
       payload:
         $ref: '#/components/schemas/Start'
@@ -179,8 +194,11 @@ components:
   schemas:
     Schedule:
       title: Schedule
-      description: 'Emit a task, or offer it to its `target`''s workers: at `execute_at`,
-        after `delay_ms`, or with neither, now.'
+      description: 'Emit a task, or offer it to its `target`''s workers.
+
+
+        Once: at `execute_at`, after `delay_ms`, or now. Or again and again: by `cron`,
+        or `every_ms`.'
       type: object
       properties:
         type:
@@ -264,6 +282,76 @@ components:
             maximum: 253402300799999
           - type: 'null'
           default: null
+        cron:
+          description: text of up to 500 characters
+          type: string
+          maxLength: 500
+        timezone:
+          anyOf:
+          - description: a name such as Europe/Berlin
+            type: string
+            maxLength: 64
+            minLength: 1
+          - type: 'null'
+          default: null
+        every_ms:
+          description: a whole number of milliseconds, from 1 to 253402300799999
+          type: integer
+          minimum: 1
+          maximum: 253402300799999
+        start_at:
+          anyOf:
+          - description: RFC 3339 with an offset, or Unix milliseconds
+            anyOf:
+            - type: integer
+            - type: number
+            - type: string
+          - type: 'null'
+          default: null
+        end_at:
+          anyOf:
+          - description: RFC 3339 with an offset, or Unix milliseconds
+            anyOf:
+            - type: integer
+            - type: number
+            - type: string
+          - type: 'null'
+          default: null
+        max_runs:
+          anyOf:
+          - description: an integer from 1 to 2^53 - 1
+            type: integer
+            minimum: 1
+            maximum: 9007199254740991
+          - type: 'null'
+          default: null
+        jitter_ms:
+          anyOf:
+          - description: a whole number of milliseconds, from 0 to 253402300799999
+            type: integer
+            minimum: 0
+            maximum: 253402300799999
+          - type: 'null'
+          default: null
+        overlap:
+          anyOf:
+          - description: '''skip'', ''buffer'', ''cancel_previous'' or ''allow'''
+            enum:
+            - allow
+            - buffer
+            - cancel_previous
+            - skip
+          - type: 'null'
+          default: null
+        misfire:
+          anyOf:
+          - description: '''run_once'', ''run_all'' or ''skip'''
+            enum:
+            - run_all
+            - run_once
+            - skip
+          - type: 'null'
+          default: null
         tenant:
           description: 1 to 64 ASCII letters, digits, '-' or '_'
           type: string
@@ -344,8 +432,8 @@ components:
       additionalProperties: false
     Reschedule:
       title: Reschedule
-      description: Move a task that is not running. It keeps its priority unless one
-        is given.
+      description: Move a task that is not running, or a schedule's next run. It keeps
+        its priority unless one is given.
       type: object
       properties:
         type:
@@ -404,8 +492,8 @@ components:
       additionalProperties: false
     Cancel:
       title: Cancel
-      description: End a task that is not running. With `interrupt`, ask a running
-        one to stop.
+      description: End a task that is not running, or a schedule. With `interrupt`,
+        ask a running one to stop.
       type: object
       properties:
         type:
@@ -494,6 +582,127 @@ components:
         type:
           enum:
           - retry
+        task_id:
+          description: text of 1 to 200 characters, with no control character or '/',
+            and not '.' or '..'
+          type: string
+          maxLength: 200
+          pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - task_id
+      additionalProperties: false
+    Pause:
+      title: Pause
+      description: Let a schedule's times pass with no run. Runs that it has opened
+        go on.
+      type: object
+      properties:
+        type:
+          enum:
+          - pause
+        task_id:
+          description: text of 1 to 200 characters, with no control character or '/',
+            and not '.' or '..'
+          type: string
+          maxLength: 200
+          pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - task_id
+      additionalProperties: false
+    Resume:
+      title: Resume
+      description: End a schedule's pause. It goes on with its next time from now.
+      type: object
+      properties:
+        type:
+          enum:
+          - resume
+        task_id:
+          description: text of 1 to 200 characters, with no control character or '/',
+            and not '.' or '..'
+          type: string
+          maxLength: 200
+          pattern: ^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+$(?!\n)
+        tenant:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        reply_to:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        command_id:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - task_id
+      additionalProperties: false
+    Trigger:
+      title: Trigger
+      description: Give a schedule one extra run, now.
+      type: object
+      properties:
+        type:
+          enum:
+          - trigger
         task_id:
           description: text of 1 to 200 characters, with no control character or '/',
             and not '.' or '..'
@@ -1013,7 +1222,9 @@ components:
         priority:
           type: integer
         execute_at:
-          type: integer
+          anyOf:
+          - type: integer
+          - type: 'null'
         run_id:
           type: string
         created_at:
@@ -1037,6 +1248,21 @@ components:
           - type: string
           - type: 'null'
           default: null
+        last_run_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        last_outcome:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        open_runs:
+          type: array
+          items:
+            $ref: '#/components/schemas/OpenRun'
+          default: []
         payload: {}
         target:
           anyOf:
@@ -1058,6 +1284,66 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        cron:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        timezone:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        every_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        start_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        end_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        max_runs:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        jitter_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        overlap:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        misfire:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        runs:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        skipped:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        missed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
         result: {}
       required:
       - task_id
@@ -1069,6 +1355,24 @@ components:
       - run_id
       - created_at
       - updated_at
+      - attempt
+    OpenRun:
+      title: OpenRun
+      description: A schedule's run that has not ended.
+      type: object
+      properties:
+        run_id:
+          type: string
+        state:
+          type: string
+        execute_at:
+          type: integer
+        attempt:
+          type: integer
+      required:
+      - run_id
+      - state
+      - execute_at
       - attempt
     Report:
       title: Report
@@ -1180,7 +1484,8 @@ components:
       - command
     Event:
       title: Event
-      description: 'One change to a task. Only `scheduled` carries the payload.
+      description: 'One change to a task. Only `scheduled` and `edited` carry the
+        payload.
 
 
         `revision` rises with every change to an id for as long as the scheduler remembers
@@ -1240,6 +1545,9 @@ components:
           - type: string
           - type: 'null'
           default: null
+        of_schedule:
+          type: boolean
+          default: false
         payload: {}
         target:
           anyOf:
@@ -1257,6 +1565,66 @@ components:
           - type: 'null'
           default: null
         lease_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        cron:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        timezone:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        every_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        start_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        end_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        max_runs:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        jitter_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        overlap:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        misfire:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        runs:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        skipped:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        missed:
           anyOf:
           - type: integer
           - type: 'null'

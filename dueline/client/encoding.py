@@ -66,6 +66,10 @@ def schedule_fields(
     timeout: Duration | None = None,
     lease: Duration | None = None,
     handler: str | None = None,
+    every: Duration | None = None,
+    start_at: datetime | int | None = None,
+    end_at: datetime | int | None = None,
+    jitter: Duration | None = None,
     **same: Any,
 ) -> dict[str, Any]:
     """From Python's names and types to those on the wire."""
@@ -77,6 +81,10 @@ def schedule_fields(
         timeout_ms=duration_field("timeout", timeout),
         lease_ms=duration_field("lease", lease),
         target=None if handler is None else HandlerTarget(handler),
+        every_ms=duration_field("every", every),
+        start_at=time_field("start_at", start_at),
+        end_at=time_field("end_at", end_at),
+        jitter_ms=duration_field("jitter", jitter),
         **same,
     )
 
@@ -87,7 +95,7 @@ def given(**fields: Any) -> dict[str, Any]:
 
 def time_field(name: str, moment: datetime | int | None) -> str | int | None:
     if isinstance(moment, timedelta):
-        raise InvalidCommand(f"{name} is a time; give a timedelta as delay")
+        raise InvalidCommand(f"{name} is a time; give a datetime, or a timedelta as delay")
     if not isinstance(moment, datetime):
         return moment
     if moment.utcoffset() is None:

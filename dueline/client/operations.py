@@ -21,6 +21,7 @@ from dueline.client.link import Link, Steps
 from dueline.core.transitions import FINAL
 from dueline.durations import Duration
 from dueline_topics import Reply, Retry, Task
+from dueline_topics.commands import Misfire, Overlap
 
 _WAIT_PAUSE_MIN_S: Final = 0.02
 _WAIT_PAUSE_MAX_S: Final = 1.0
@@ -43,10 +44,21 @@ def schedule(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     lease: Duration | None = None,
+    cron: str | None = None,
+    timezone: str | None = None,
+    every: Duration | None = None,
+    start_at: datetime | int | None = None,
+    end_at: datetime | int | None = None,
+    max_runs: int | None = None,
+    jitter: Duration | None = None,
+    overlap: Overlap | None = None,
+    misfire: Misfire | None = None,
     traceparent: str | None = None,
     wait: bool = True,
 ) -> Steps[Reply]:
     """Emit a task, or offer it to a `handler`, at `execute_at`, after `delay` or now. False if its id is taken.
+
+    With `cron` or `every`, it is a schedule, and runs again and again.
 
     With `wait=False`, here as elsewhere, the call returns once Kafka has the command. The reply is then true
     and has no `state`, and a refusal goes to the `rejected` topic.
@@ -66,6 +78,15 @@ def schedule(
         retry=retry,
         timeout=timeout,
         lease=lease,
+        cron=cron,
+        timezone=timezone,
+        every=every,
+        start_at=start_at,
+        end_at=end_at,
+        max_runs=max_runs,
+        jitter=jitter,
+        overlap=overlap,
+        misfire=misfire,
     )
     return (yield from _ask(link, fields, wait, traceparent_header(traceparent)))
 
@@ -80,7 +101,7 @@ def reschedule(
     tenant: str | None = None,
     wait: bool = True,
 ) -> Steps[Reply]:
-    """Move a task that is not running. It keeps its priority unless one is given."""
+    """Move a task that is not running, or a schedule's next run. It keeps its priority unless one is given."""
     fields = {
         "type": "reschedule",
         "task_id": task_id,
@@ -95,7 +116,7 @@ def reschedule(
 def cancel(
     link: Link, task_id: str, *, interrupt: bool = False, tenant: str | None = None, wait: bool = True
 ) -> Steps[Reply]:
-    """End a task that is not running, so that it never starts. With `interrupt`, ask a running one to stop."""
+    """End a task that is not running, or a schedule. With `interrupt`, ask a running one to stop."""
     return (
         yield from _ask(link, {"type": "cancel", "task_id": task_id, "interrupt": interrupt, "tenant": tenant}, wait)
     )
@@ -104,6 +125,21 @@ def cancel(
 def retry(link: Link, task_id: str, *, tenant: str | None = None, wait: bool = True) -> Steps[Reply]:
     """Run a failed task again, now, with fresh attempts and the same `run_id`."""
     return (yield from _ask(link, {"type": "retry", "task_id": task_id, "tenant": tenant}, wait))
+
+
+def pause(link: Link, task_id: str, *, tenant: str | None = None, wait: bool = True) -> Steps[Reply]:
+    """Let a schedule's times pass with no run. Runs that it has opened go on."""
+    return (yield from _ask(link, {"type": "pause", "task_id": task_id, "tenant": tenant}, wait))
+
+
+def resume(link: Link, task_id: str, *, tenant: str | None = None, wait: bool = True) -> Steps[Reply]:
+    """End a schedule's pause. It goes on with its next time from now."""
+    return (yield from _ask(link, {"type": "resume", "task_id": task_id, "tenant": tenant}, wait))
+
+
+def trigger(link: Link, task_id: str, *, tenant: str | None = None, wait: bool = True) -> Steps[Reply]:
+    """Give a schedule one extra run, now. The reply has that run's `run_id`."""
+    return (yield from _ask(link, {"type": "trigger", "task_id": task_id, "tenant": tenant}, wait))
 
 
 def pause_queue(link: Link, queue: str) -> Steps[Reply]:
@@ -130,7 +166,7 @@ def wait(link: Link, task_id: str, timeout: Duration | None = None, *, tenant: s
     while (task := (yield from get(link, task_id, tenant=tenant))) and task.state not in FINAL:
         if (left_s := deadline_s - time.monotonic()) <= 0:
             raise TimeoutError(f"task {task_id!r} is still {task.state} after {timeout_s:g} s")
-        due_in_s = task.execute_at / 1000 - time.time()
+        due_in_s = (task.execute_at or 0) / 1000 - time.time()
         yield min(max(pause_s, due_in_s), _WAIT_PAUSE_MAX_S, left_s)
         if due_in_s <= 0:
             pause_s = min(2 * pause_s, _WAIT_PAUSE_MAX_S)

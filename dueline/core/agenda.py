@@ -1,7 +1,7 @@
 """What runs next: timers in order of time, and once they are due, ready heaps in order of priority."""
 
 from collections import OrderedDict
-from collections.abc import Callable, KeysView
+from collections.abc import Callable, Iterator, KeysView
 
 from dueline.core.heap import Entry, Heap
 
@@ -78,14 +78,13 @@ class Agenda:
     def heaps(self) -> list[Heap[Due]]:
         return [heap for tenants in self._ready.values() for heap in tenants.values()]
 
-    def take(self, queue: str, now_ms: int, limit: int) -> list[tuple[str, str]]:
-        """Remove up to `limit` of the queue's next tasks, and return their tenants and ids.
+    def take(self, queue: str, now_ms: int, limit: int) -> Iterator[tuple[str, str]]:
+        """Remove up to `limit` of the queue's next tasks, one at a time, and yield their tenants and ids.
 
         Time can step back, so some may no longer be due. They become timers again, and count towards the limit.
         """
         self._ready.move_to_end(queue)
         tenants = self._ready[queue]
-        taken = []
         while tenants and limit:
             limit -= 1
             tenant = next(iter(tenants))
@@ -93,13 +92,13 @@ class Agenda:
             entry = heap.pop()
             assert entry is not None, "an empty heap is dropped at once"
             if entry.at_ms <= now_ms:
-                taken.append((tenant, entry.task_id))
                 tenants.move_to_end(tenant)
             else:
                 self._timers.add(Timer(entry.at_ms, entry.rank, entry.task_id, tenant, queue))
             if not heap:
                 self._drop_if_empty(queue, tenant, heap)
-        return taken
+            if entry.at_ms <= now_ms:
+                yield tenant, entry.task_id
 
     def _drop_if_empty(self, queue: str, tenant: str, heap: Heap[Due]) -> None:
         if heap.first() is None:

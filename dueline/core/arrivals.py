@@ -13,7 +13,7 @@ from dueline.core.journal import Journal
 from dueline.core.parking import Parking
 from dueline.core.policy import Budget
 from dueline.core.record import Record
-from dueline.core.rows import Resize
+from dueline.core.rows import Resize, task_key
 from dueline.core.tasks import Tasks
 from dueline_topics import TaskCommand
 from dueline_topics.private import Claim, Pull, Pulled
@@ -69,6 +69,8 @@ class Arrivals:
         """Whether the task's due timers must wait, since a cancel or a heartbeat may be on its way. They are kept."""
         source = self.sources[old_owner]
         due_ms = self._tasks.last_due_ms(key, now_ms)
+        if due_ms is not None and self._tasks.read(task_key(key)) is None:
+            due_ms = max(due_ms, source.cleared_ms + 1)  # It is a run, and its schedule is in a later record.
         if due_ms is None or due_ms <= source.cleared_ms:
             return False
         self._tasks.hold(old_owner, key, due_ms)

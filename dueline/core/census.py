@@ -70,4 +70,4 @@ def _offers_of(queue: str) -> bytes:
 def _offer_key(row: Row) -> bytes:
     """A row on offer no longer says when its retry fell due, so that counts from the offer."""
     due_at = row.updated_at if row.run and row.run.attempt else row.execute_at
-    return _offers_of(row.queue) + due_at.to_bytes(_TIME_BYTES) + f"{row.tenant}/{row.task_id}".encode()
+    return _offers_of(row.queue) + due_at.to_bytes(_TIME_BYTES) + f"{row.tenant}/{row.name()}".encode()

@@ -4,7 +4,7 @@ from typing import Final
 
 from dueline.core.journal import Journal
 from dueline.core.policy import Budget
-from dueline.core.rows import Resize, encode, row_key, task_id_of
+from dueline.core.rows import Resize, encode, row_key, run_key, task_id_of, task_key
 from dueline.core.table import TASKS, end_of
 from dueline_topics import partition_of
 from dueline_topics.limits import KIB
@@ -37,13 +37,18 @@ class Departures:
         return self.is_walking and self._stalled_on is None
 
     def send(self, journal: Journal, key: bytes, owner: int) -> int:
-        """Send the row if it is here, which deletes it. Returns how much room it takes."""
-        if not self.is_walking or (row := journal.take_out(key)) is None:
+        """Send the task if it is here, which deletes it. Returns how much room it takes.
+
+        A schedule's open runs go with it, and ahead of it: its row says that all have come.
+        """
+        if not self.is_walking or (row := journal.take_out(key := task_key(key))) is None:
             return 0
-        value = encode(row)
-        journal.outbox.send_row(owner, value)
-        self._state.moved += 1
-        return 1 + len(value) // _BYTES_PER_ROOM
+        room = 0
+        for each in (*(journal.take_out(run_key(key, run_id)) for run_id in row.open_runs), row):
+            journal.outbox.send_row(owner, value := encode(each))
+            self._state.moved += 1
+            room += 1 + len(value) // _BYTES_PER_ROOM
+        return room
 
     def walk(self, journal: Journal) -> None:
         """Go through a page of the table. It must hold every row, so call this before the cycle writes any."""

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from dueline.core import runs
+from dueline.core import runs, schedules
 from dueline.core.handover import Handover
 from dueline.core.journal import Journal
 from dueline.core.policy import Budget
@@ -30,23 +30,37 @@ def fire(journal: Journal, handover: Handover, budget: Budget, now_ms: int, live
         # The first turn is always taken, so that a flood of commands cannot starve the timers.
         if limit == 0 or (taken and journal.outbox.is_full):
             break
-        for tenant, task_id in agenda.take(outlet, now_ms, min(limit, _TASKS_PER_TURN, gates.room(outlet))):
-            key = row_key(tenant, task_id)
+        for tenant, name in agenda.take(outlet, now_ms, min(limit, _TASKS_PER_TURN, gates.room(outlet))):
+            key = row_key(tenant, name)
             if not (is_resizing and handover.detains(journal, key, now_ms)):
-                runs.dispatch(journal, key, now_ms)
-                limit -= 1
+                limit -= _dispatch(journal, key, budget, now_ms)
     return limit
+
+
+def _dispatch(journal: Journal, key: bytes, budget: Budget, now_ms: int) -> bool:
+    """False if nothing left the partition."""
+    row, has_left = journal.tasks.require(key), True
+    if row.recurrence is None:
+        runs.dispatch(journal, key, row, now_ms)
+    else:
+        has_left = schedules.emit(journal, key, row, now_ms)
+    if row.recurrence is not None or row.is_run:
+        journal.tasks.agenda.advance(now_ms, budget.moves_per_cycle)  # The schedule may be due again.
+    return has_left
 
 
 def _meet_deadlines(journal: Journal, handover: Handover, budget: Budget, now_ms: int, live_since_ms: int) -> bool:
     """True if no other deadline has come."""
     for _ in range(0, budget.changes_per_cycle, _TASKS_PER_TURN):
-        timers = journal.tasks.deadlines.pop_due(now_ms, _TASKS_PER_TURN)
-        for timer in timers:
+        for timer in journal.tasks.deadlines.pop_due(now_ms, _TASKS_PER_TURN):
             key = row_key(timer.tenant, timer.task_id)
-            if not (handover.is_under_way and handover.detains(journal, key, now_ms)):
-                runs.on_deadline(journal, key, now_ms, live_since_ms)
-        if len(timers) < _TASKS_PER_TURN:
+            if handover.is_under_way and handover.detains(journal, key, now_ms):
+                continue
+            if (row := journal.current(key, now_ms)) and row.recurrence is not None:
+                schedules.on_time(journal, key, row, now_ms)
+            elif row:
+                runs.on_deadline(journal, key, row, now_ms, live_since_ms)
+        if journal.tasks.deadlines.next_ms() > now_ms:
             return True
         if journal.outbox.is_full:
             break

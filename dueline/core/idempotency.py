@@ -5,15 +5,20 @@ from hashlib import blake2b
 from msgspec import json
 from msgspec.structs import replace
 
+from dueline.core.policy import Policy
 from dueline.core.rows import Receipt
-from dueline_topics import Code, Refusal, Reply, Schedule, State
+from dueline_topics import Code, Refusal, Reply, Schedule
 from dueline_topics.limits import IDEMPOTENCY_KEYS_MAX
 
 
 def receipt_for(command: Schedule, now_ms: int, answer: Reply | Refusal) -> Receipt:
     assert command.idempotency_key is not None
-    first = answer if isinstance(answer, Refusal) else (answer.run_id or "", answer.execute_at or 0)
+    first = answer if isinstance(answer, Refusal) else (answer.state, answer.execute_at, answer.run_id)
     return Receipt(command.idempotency_key, _digest(command), now_ms, first)
+
+
+def unexpired(receipts: tuple[Receipt, ...], policy: Policy, now_ms: int) -> tuple[Receipt, ...]:
+    return tuple(receipt for receipt in receipts if now_ms < receipt.at_ms + policy.keep_idempotency_keys_ms)
 
 
 def answer_from(receipts: tuple[Receipt, ...], command: Schedule) -> Reply | Refusal | None:
@@ -25,8 +30,7 @@ def answer_from(receipts: tuple[Receipt, ...], command: Schedule) -> Reply | Ref
             return Refusal(Code.IDEMPOTENCY_CONFLICT, "this idempotency key was used with other content")
         if isinstance(receipt.answer, Refusal):
             return receipt.answer
-        run_id, execute_at = receipt.answer
-        return Reply(command.command_id, True, None, command.task_id, State.PENDING, execute_at, run_id)
+        return Reply(command.command_id, True, None, command.task_id, *receipt.answer)
     if len(receipts) >= IDEMPOTENCY_KEYS_MAX:
         cause = f"task {command.task_id!r} has {IDEMPOTENCY_KEYS_MAX} idempotency keys that have not expired"
         return Refusal(Code.RATE_LIMITED, cause)

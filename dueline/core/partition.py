@@ -7,6 +7,7 @@ from typing import Final, assert_never
 from msgspec import json
 from msgspec.structs import replace
 
+from dueline.core import schedules
 from dueline.core.firing import fire
 from dueline.core.gates import Gates
 from dueline.core.handover import Handover
@@ -133,7 +134,7 @@ class Partition:
 
     def _begin_cycle(self) -> None:
         self._outbox = Outbox(self.number, self._seal, self._budget.bytes_per_cycle)
-        self._journal = Journal(self._tasks, self._gates, self._policy, self._outbox)
+        self._journal = Journal(self._tasks, self._gates, self._policy, self._outbox, schedules.on_run_ended)
 
     def _has_caught_up(self) -> bool:
         return self.tick is not None or self._policy.manual_clock

@@ -16,6 +16,8 @@ from dueline_topics.private import Claim, Layout
 FORMAT: Final = 1
 
 _QUEUED: Final = (State.PENDING, State.RETRY_WAIT)
+# No id has a control character.
+_RUN_MARK: Final = "\x01"
 
 
 class NewerFormat(Exception):
@@ -26,12 +28,12 @@ class NewerFormat(Exception):
 
 
 class Receipt(Struct, array_like=True, frozen=True, gc=False):
-    """The first answer to an idempotency key. For a task that was accepted, that is its run's id and its time."""
+    """The first answer to an idempotency key. For a task that was accepted, that is its state, time and run id."""
 
     key: str
     digest: bytes
     at_ms: int
-    answer: tuple[str, int] | Refusal
+    answer: tuple[str | None, int | None, str | None] | Refusal
 
 
 class Tracking(Struct, array_like=True, frozen=True, gc=False):
@@ -51,10 +53,55 @@ class Tracking(Struct, array_like=True, frozen=True, gc=False):
     is_interrupted: bool = False
     last_error: str | None = None
     result: bytes | None = None
+    is_last: bool = False
+    """It was interrupted or its schedule canceled, so no attempt follows this one."""
+
+
+class Plan(Struct, array_like=True, frozen=True, gc=False):
+    """A schedule as it was declared."""
+
+    cron: str | None
+    timezone: str | None
+    every_ms: int | None
+    start_at: int | None
+    end_at: int | None
+    max_runs: int | None
+    jitter_ms: int | None
+    overlap: str
+    misfire: str
+    start_within_ms: int | None
+    priority: int
+
+
+class LastRun(Struct, array_like=True, frozen=True, gc=False):
+    execute_at: int
+    state: State
+    attempt: int = 0
+    error: str | None = None
+    result: bytes | None = None
+
+
+class Recurrence(Struct, array_like=True, frozen=True, gc=False):
+    """How a schedule stands. `Timetable` works on it."""
+
+    plan: Plan
+    origin_ms: int
+    """What an interval with no `start_at` counts from."""
+    passed_ms: int
+    """The last time that was taken."""
+    slot: int | None
+    next_at: int | None
+    owed: tuple[int, ...]
+    """Times that were taken, and wait for their runs."""
+    counts: bytes
+    last: LastRun | None
+
+    def first_at(self) -> int | None:
+        return self.owed[0] if self.owed else self.next_at
 
 
 class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
-    """Everything about one id but a renewed lease. Timers are derived from these two."""
+    """A task, or one open run of a schedule. Timers are derived from it and from its renewed lease."""
 
     tenant: str
     task_id: str
@@ -72,6 +119,17 @@ class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
     traceparent: bytes | None
     payload: bytes
     run: Tracking | None = None
+    """For a schedule, what each of its runs begins with."""
+    recurrence: Recurrence | None = None
+    open_runs: tuple[str, ...] = ()
+    is_run: bool = False
+
+    def name(self) -> str:
+        """It is unique within the tenant."""
+        return run_name(self.task_id, self.run_id) if self.is_run else self.task_id
+
+    def key(self) -> bytes:
+        return row_key(self.tenant, self.name())
 
     def outlet(self) -> str:
         return self.queue if self.run is None else OFFERS + self.queue
@@ -80,17 +138,27 @@ class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
         """None unless it is waiting to be dispatched."""
         if self.state not in _QUEUED:
             return None
+        if self.recurrence is not None:
+            return None if self.run else self.recurrence.first_at()
         return self.execute_at if self.run is None or self.run.wake_at is None else self.run.wake_at
 
+    def next_at(self) -> int | None:
+        """The time that answers give. A schedule has none while it is paused, or after its last."""
+        if self.recurrence is None:
+            return self.due_at() or self.execute_at
+        if self.state is not State.PENDING:
+            return None
+        return self.recurrence.next_at if self.run else self.recurrence.first_at()
+
     def as_reply(self, command_id: str | None) -> Reply:
-        return Reply(command_id, True, None, self.task_id, self.state, self.due_at() or self.execute_at, self.run_id)
+        return Reply(command_id, True, None, self.task_id, self.state, self.next_at(), self.run_id)
 
 
 class Lease(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
     """A running task's renewed lease. It is a row of its own, so that a heartbeat does not rewrite the payload."""
 
     tenant: str
-    task_id: str
+    name: str
     expires_at: int
 
 
@@ -174,12 +242,27 @@ def decode(decoder: "msgpack.Decoder[Stored]", value: bytes) -> Stored:
         raise
 
 
-def row_key(tenant: str, task_id: str) -> bytes:
-    return TASKS + f"{tenant}/{task_id}".encode()
+def row_key(tenant: str, name: str) -> bytes:
+    return TASKS + f"{tenant}/{name}".encode()
+
+
+def run_name(task_id: str, run_id: str) -> str:
+    """It sorts as the task's id does."""
+    return task_id + _RUN_MARK + run_id
+
+
+def run_key(key: bytes, run_id: str) -> bytes:
+    """From the key of the schedule's row."""
+    return key + run_name("", run_id).encode()
+
+
+def task_key(key: bytes) -> bytes:
+    """From the key of a task's row, or of one of its runs."""
+    return key.partition(_RUN_MARK.encode())[0]
 
 
 def task_id_of(key: bytes) -> str:
-    return key.partition(b"/")[2].decode()
+    return task_key(key).partition(b"/")[2].decode()
 
 
 def lease_key(key: bytes) -> bytes:

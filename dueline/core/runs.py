@@ -17,10 +17,8 @@ _EMITTED: Final = (Change.EMITTED, State.EMITTED)
 _LOST: Final = "lost"
 
 
-def dispatch(journal: Journal, key: bytes, now_ms: int) -> None:
-    row = journal.tasks.get(key)
-    assert row is not None, "a ready heap holds only waiting tasks"
-    _send(journal, row, now_ms)
+def dispatch(journal: Journal, key: bytes, row: Row, now_ms: int) -> None:
+    send(journal, row, now_ms)
     if row.run is None:
         journal.move(key, row, *_EMITTED, now_ms)
     else:
@@ -46,7 +44,7 @@ def start(journal: Journal, key: bytes, row: Row, command: Start, token: str, no
         wake_at=now_ms + run.lease_ms,
     )
     journal.move(key, row, Change.STARTED, State.RUNNING, now_ms, run=run)
-    journal.outbox.events[-1].worker = command.worker
+    journal.last_event.worker = command.worker
     return Reply(command.command_id, True, lease_token=token, attempt=run.attempt, lease_ms=run.lease_ms)
 
 
@@ -65,10 +63,21 @@ def finish(journal: Journal, key: bytes, row: Row, command: Finish, now_ms: int)
     return _end_attempt(journal, key, row, run, command, now_ms).as_reply(command.command_id)
 
 
-def on_deadline(journal: Journal, key: bytes, now_ms: int, live_since_ms: int) -> None:
-    """Expire the task, offer it again or reap its lease, if it is time for that."""
-    row = journal.current(key, now_ms)
-    if row is None or (run := row.run) is None or run.wake_at is None or run.wake_at > now_ms:
+def stop(journal: Journal, key: bytes, now_ms: int, *, interrupt: bool) -> Row:
+    """Cancel a run, or if it is running, make this attempt its last."""
+    row = journal.tasks.require(key)
+    if row.run is None or row.state is not State.RUNNING:
+        return journal.move(key, row, Change.CANCELED, State.CANCELED, now_ms)
+    run = replace(row.run, is_last=True, is_interrupted=interrupt or row.run.is_interrupted)
+    if interrupt:
+        return journal.move(key, row, Change.INTERRUPTED, State.RUNNING, now_ms, run=run)
+    journal.amend(key, row, row := replace(row, run=run))
+    return row
+
+
+def on_deadline(journal: Journal, key: bytes, row: Row, now_ms: int, live_since_ms: int) -> None:
+    """Offer the task again or reap its lease, if it is time for that."""
+    if (run := row.run) is None or run.wake_at is None or run.wake_at > now_ms:
         return
     if row.state is State.DISPATCHED:
         _offer_again(journal, key, row, run, now_ms)
@@ -80,7 +89,7 @@ def on_deadline(journal: Journal, key: bytes, now_ms: int, live_since_ms: int) -
             _end_attempt(journal, key, row, run, None, now_ms)
 
 
-def _send(journal: Journal, row: Row, now_ms: int) -> None:
+def send(journal: Journal, row: Row, now_ms: int) -> None:
     shared = (row.task_id, row.tenant, row.queue, row.priority, row.execute_at, now_ms, row.run_id)
     payload = Raw(row.payload)
     if row.run is None:
@@ -104,7 +113,7 @@ def _offer_again(journal: Journal, key: bytes, row: Row, run: Tracking, now_ms: 
         return
     assert run.wake_at is not None
     delay_ms = reoffer_delay_ms(run.wake_at - run.since, worker_has_shown_life=gate.heard_at >= run.since)
-    _send(journal, row, now_ms)
+    send(journal, row, now_ms)
     journal.amend(key, row, replace(row, run=replace(run, since=now_ms, wake_at=now_ms + delay_ms)))
 
 
@@ -127,7 +136,7 @@ def _expiry(journal: Journal, key: bytes, run: Tracking) -> int:
 def _renew(journal: Journal, key: bytes, row: Row, run: Tracking, from_ms: int) -> None:
     """Never shortens the lease, should time have stepped back: the worker relies on what it was granted."""
     if (expires_at := from_ms + run.lease_ms) > _expiry(journal, key, run):
-        journal.tasks.set_lease(key, Lease(row.tenant, row.task_id, expires_at))
+        journal.tasks.set_lease(key, Lease(row.tenant, row.name(), expires_at))
 
 
 def _end_attempt(journal: Journal, key: bytes, row: Row, run: Tracking, report: Finish | None, now_ms: int) -> Row:
@@ -138,7 +147,7 @@ def _end_attempt(journal: Journal, key: bytes, row: Row, run: Tracking, report: 
     attempt, wake_at = run.attempt, None
     if outcome == "succeeded":
         state = State.SUCCEEDED
-    elif outcome == "canceled" or run.is_interrupted:
+    elif outcome == "canceled" or run.is_last:
         state = State.CANCELED
     elif outcome == "released":
         state, attempt, wake_at = State.PENDING, attempt - 1, now_ms + after_ms if after_ms else None
@@ -158,7 +167,7 @@ def _end_attempt(journal: Journal, key: bytes, row: Row, run: Tracking, report: 
         result=result,
     )
     row = journal.move(key, row, Change.FINISHED if report else Change.REAPED, state, now_ms, run=ended)
-    event = journal.outbox.events[-1]
+    event = journal.last_event
     event.attempt, event.worker, event.outcome, event.error = run.attempt, run.worker, outcome, error
     if report:
         event.result_json, event.logs = report.result, report.logs

@@ -32,7 +32,7 @@ class Tasks:
     """Reads see every earlier write, saved or not. A write keeps the timers in step with the row.
 
     A waiting row has a timer for when it is due. Deadlines are the timers that must be acted on before any dispatch:
-    it is too late to start, an offer is old, or a lease may have lapsed.
+    it is too late to start, an offer is old, a lease may have lapsed, or a schedule must open a run.
     """
 
     def __init__(self, table: Table, budget: Budget) -> None:
@@ -52,6 +52,11 @@ class Tasks:
     def get(self, key: bytes) -> Row | None:
         value = self._unsaved[key] if key in self._unsaved else self._staged.get(key) or self.table.get(key)
         return None if value is None else decode(ROW_DECODER, value)
+
+    def require(self, key: bytes) -> Row:
+        row = self.get(key)
+        assert row is not None, f"{key!r} has a timer or is listed as open, and has no row"
+        return row
 
     def put(self, key: bytes, old: Row | None, new: Row) -> int:
         """Write `new` over `old`, which `get` returned. Returns the bytes written."""
@@ -198,21 +203,24 @@ class Tasks:
 
 def _due_timer(row: Row) -> Timer | None:
     due_at = row.due_at()
-    return None if due_at is None else Timer(due_at, -row.priority, row.task_id, row.tenant, row.outlet())
+    return None if due_at is None else Timer(due_at, -row.priority, row.name(), row.tenant, row.outlet())
 
 
 def _deadlines(row: Row) -> list[Timer]:
     """The last field only keeps one task's deadlines apart."""
+    if row.recurrence is not None:
+        next_at = row.next_at() if row.run else None
+        return [] if next_at is None else [Timer(next_at, 0, row.task_id, row.tenant, "time")]
     timers = []
     if row.start_within_ms is not None and row.state in WAITING:
-        timers.append(Timer(row.execute_at + row.start_within_ms + 1, 0, row.task_id, row.tenant, ""))
+        timers.append(Timer(row.execute_at + row.start_within_ms + 1, 0, row.name(), row.tenant, ""))
     if row.run is not None and row.run.wake_at is not None and row.due_at() is None:
-        timers.append(Timer(row.run.wake_at, 0, row.task_id, row.tenant, "run"))
+        timers.append(Timer(row.run.wake_at, 0, row.name(), row.tenant, "run"))
     return timers
 
 
 def _lapse(lease: Lease) -> Timer:
-    return Timer(lease.expires_at, 0, lease.task_id, lease.tenant, "lease")
+    return Timer(lease.expires_at, 0, lease.name, lease.tenant, "lease")
 
 
 def read_checkpoint(table: Table) -> Checkpoint | None:

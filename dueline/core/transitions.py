@@ -13,7 +13,8 @@ class Transition(NamedTuple):
 
 
 WAITING: Final = (State.PENDING, State.DISPATCHED, State.RETRY_WAIT)
-FINAL: Final = (State.EMITTED, State.SUCCEEDED, State.FAILED, State.CANCELED, State.EXPIRED)
+FINAL: Final = (State.EMITTED, State.SUCCEEDED, State.FAILED, State.CANCELED, State.EXPIRED, State.EXHAUSTED)
+_LIVE_SCHEDULE: Final = (State.PENDING, State.PAUSED)
 _UNSUCCESSFUL: Final = (State.RETRY_WAIT, State.FAILED, State.CANCELED)
 
 TRANSITIONS: Final = (
@@ -30,17 +31,33 @@ TRANSITIONS: Final = (
     Transition(Change.EXPIRED, WAITING, (State.EXPIRED,)),
     Transition(Change.RETRIED, (State.FAILED,), (State.PENDING,)),
 )
+"""For a one-off task, and for each run of a schedule."""
 
-EDGES: Final = frozenset(
-    (source, each.change, target) for each in TRANSITIONS for source in each.sources for target in each.targets
+SCHEDULE_TRANSITIONS: Final = (
+    Transition(Change.PAUSED, (State.PENDING,), (State.PAUSED,)),
+    Transition(Change.RESUMED, (State.PAUSED,), (State.PENDING,)),
+    Transition(Change.SKIPPED, (State.PENDING,), (State.PENDING,)),
+    *(Transition(each, (state,), (state,)) for each in (Change.EDITED, Change.RESCHEDULED) for state in _LIVE_SCHEDULE),
+    Transition(Change.REPLACED, _LIVE_SCHEDULE, (State.CANCELED,)),
+    Transition(Change.CANCELED, _LIVE_SCHEDULE, (State.CANCELED,)),
+    Transition(Change.EXHAUSTED, _LIVE_SCHEDULE, (State.EXHAUSTED,)),
 )
+
+
+def _edges(table: tuple[Transition, ...]) -> frozenset[tuple[State, Change, State]]:
+    return frozenset(
+        (source, each.change, target) for each in table for source in each.sources for target in each.targets
+    )
+
+
+EDGES: Final = _edges(TRANSITIONS + SCHEDULE_TRANSITIONS)
 SOURCES: Final = {each.change: each.sources for each in TRANSITIONS}
 
 
-def diagram() -> str:
-    """The table as a Mermaid state diagram."""
+def diagram(table: tuple[Transition, ...]) -> str:
+    """A table as a Mermaid state diagram."""
     labels: dict[tuple[State, State], list[Change]] = {}
-    for source, change, target in sorted(EDGES):
+    for source, change, target in sorted(_edges(table)):
         labels.setdefault((source, target), []).append(change)
     arrows = [f"    {source} --> {target}: {', '.join(changes)}\n" for (source, target), changes in labels.items()]
     return f"stateDiagram-v2\n    [*] --> {State.PENDING}: {Change.SCHEDULED}\n{''.join(arrows)}"

@@ -2,6 +2,7 @@
 
 from dueline.core.agenda import Agenda, Timer, Timers
 from dueline.core.heap import Heap
+from dueline.core.rows import run_name
 from dueline.worker.feed import Held
 from dueline_topics.limits import TIME_MAX_MS
 
@@ -14,14 +15,15 @@ class Offers:
         self._agenda = Agenda(Timers(), lambda _queue, _tenant: Heap())
 
     def add(self, batch: list[Held]) -> None:
-        """A later offer of a task takes the place of an earlier one."""
+        """A later offer of a run takes the place of an earlier one."""
         for held in batch:
-            name = (held.offer.tenant, held.offer.task_id)
+            timer = _timer(held)
+            name = (timer.tenant, timer.task_id)
             if earlier := self._held.get(name):
                 earlier.share.unsettled.discard(earlier.offset)
                 self._agenda.remove(_timer(earlier))
             self._held[name] = held
-            self._agenda.add(_timer(held))
+            self._agenda.add(timer)
         self._agenda.advance(TIME_MAX_MS, len(batch))
 
     def take(self, limit: int) -> list[Held]:
@@ -38,4 +40,5 @@ class Offers:
 
 def _timer(held: Held) -> Timer:
     offer = held.offer
-    return Timer(min(offer.execute_at, TIME_MAX_MS), -offer.priority, offer.task_id, offer.tenant, offer.queue)
+    name = run_name(offer.task_id, offer.run_id)
+    return Timer(min(offer.execute_at, TIME_MAX_MS), -offer.priority, name, offer.tenant, offer.queue)

@@ -14,9 +14,11 @@ from typing import Final
 from dueline.errors import Unreachable
 from dueline.settings import Settings
 from dueline.worker.attempts import Attempts
+from dueline.worker.declarations import declare
 from dueline.worker.events import Events
 from dueline.worker.feed import Feed, Share
 from dueline.worker.leases import Leases
+from dueline.worker.loading import load_app
 from dueline.worker.offers import Offers
 from dueline.worker.pace import Pace
 from dueline.worker.pool import Pool
@@ -42,6 +44,7 @@ class Worker:
     ) -> None:
         self._name = f"{socket.gethostname()}-{os.getpid()}"
         self._summary = f"{reference} on {', '.join(queues)}, with concurrency {concurrency} and processes {processes}"
+        self._schedules = load_app(reference).schedules
         self._events = Events()
         self._uplink = Uplink(settings, self._events)
         self._offers = Offers()
@@ -69,6 +72,7 @@ class Worker:
                 stack.callback(close)
             self._connect(stop)
             log.info("Worker %s runs %s", self._name, self._summary)
+            declare(self._uplink, self._schedules)
             while not stop.is_set():
                 self._turn()
             self._drain(grace_s)

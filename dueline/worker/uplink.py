@@ -18,6 +18,7 @@ from dueline_topics import Reply
 
 # A grant that comes long after it was asked for must still be heard, so that it can be released.
 _PATIENCE: Final = timedelta(hours=1)
+_AGAIN_S: Final = 5.0
 
 log = logging.getLogger("dueline.worker")
 
@@ -55,6 +56,12 @@ class Uplink:
             future.add_done_callback(lambda done: self._events.post(on_end, done))
 
         self._jobs.put(job)
+
+    def later(self, call: Callable[[], None]) -> None:
+        """For sending again, after a failure that may come back at once."""
+        timer = threading.Timer(_AGAIN_S, self._events.post, [call])
+        timer.daemon = True
+        timer.start()
 
     def renew(self) -> None:
         """Use new Kafka clients from now on. The old ones still wait for what they have sent."""

@@ -34,6 +34,10 @@ class Account:
         return any("target" in record.value for entry in self.entries for record in entry.stored)
 
     @property
+    def is_recurring(self):
+        return any("start_at" in record.value for entry in self.entries for record in entry.stored)
+
+    @property
     def attempts(self):
         return [note for note in self.notes if note.what == "began"]
 
@@ -41,6 +45,17 @@ class Account:
     def firings_ms(self):
         """When it was emitted, or its handler began."""
         return sorted(each.at_ms for each in (*self.executions, *self.attempts))
+
+    def runs(self):
+        """For a schedule, an account of each run alone."""
+        runs = defaultdict(lambda: Account(self.entries))
+        for record in self.executions:
+            runs[record.value["run_id"]].executions.append(record)
+        for record in self.events_with(of_schedule=True):
+            runs[record.value["run_id"]].events.append(record)
+        for note in self.notes:
+            runs[note.run_id].notes.append(note)
+        return list(runs.values())
 
     def effective(self, kind):
         """The entry of that type that took effect, if any."""

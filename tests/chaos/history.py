@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 ANSWERED = "answered"
 NOTES = "notes.jsonl"
+PERIOD_MS = 5_000
+"""Of every schedule."""
 
 
 def now_ms():

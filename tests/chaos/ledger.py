@@ -7,6 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from tests.chaos.accounts import open_accounts
+from tests.chaos.history import PERIOD_MS
 
 LOST, DOUBLED, EARLY, UNTRUE = VIOLATIONS = ("lost", "doubled", "early", "untrue")
 
@@ -21,7 +22,7 @@ def audit(history):
     return [
         Violation(task_id, *finding)
         for task_id, account in open_accounts(history).items()
-        for check in _CHECKS
+        for check in (_SCHEDULES_CHECKS if account.is_recurring else _CHECKS)
         for finding in check(account)
     ]
 
@@ -103,6 +104,27 @@ def _refusals_are_true(account):
             yield UNTRUE, f"its {entry.call.type} was refused as {entry.replies[0].value['error']['code']}"
 
 
+def _each_time_has_one_run(account):
+    if not (schedule := account.effective("schedule")):
+        return
+    [command, *_] = schedule.stored
+    times = range(command.value["start_at"], command.value["end_at"] + 1, PERIOD_MS)
+    owed = Counter(time_ms for time_ms in times if time_ms > command.at_ms or time_ms == command.at_ms == times[0])
+    fired = Counter()
+    for run in account.runs():
+        outcomes = run.events_with(state="succeeded") if account.is_job else run.executions
+        fired.update(each.value["execute_at"] for each in outcomes)
+        if len(outcomes) > 1:
+            yield DOUBLED, f"{len(outcomes)} firings share the run id {outcomes[0].value['run_id']}"
+        if outcomes and run.firings_ms[0] < outcomes[0].value["execute_at"]:
+            yield EARLY, f"its run for {outcomes[0].value['execute_at']} came at {run.firings_ms[0]}"
+        yield from _each_attempt_has_a_cause(run)
+    if lost := owed - fired:
+        yield LOST, f"these times had no run: {sorted(lost)}"
+    if extra := fired - owed:
+        yield DOUBLED, f"it had runs too many for {sorted(extra)}"
+
+
 def _came_too_late(account, entry):
     """The only good reason to refuse any of the load's commands."""
     [command, *_], [reply, *_], schedule = entry.stored, entry.replies, account.effective("schedule")
@@ -133,5 +155,11 @@ _CHECKS = (
     _each_attempt_has_a_cause,
     _it_is_not_early,
     _successes_are_true,
+    _refusals_are_true,
+)
+_SCHEDULES_CHECKS = (
+    _commands_are_applied_once,
+    _the_client_tells_the_truth,
+    _each_time_has_one_run,
     _refusals_are_true,
 )

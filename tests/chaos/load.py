@@ -7,9 +7,10 @@ from random import Random
 from msgspec import to_builtins
 
 from dueline import AsyncClient, DuelineError
-from tests.chaos.history import ANSWERED, Call, now_ms
+from tests.chaos.history import ANSWERED, PERIOD_MS, Call, now_ms
 
 _DELAY_MS = (0, 15_000)
+_SCHEDULE_MS = (45_000, 55_000)
 _CHANGE_CHANCE = 0.3
 # Half of the changes race their task's firing.
 _RACE_MS = (-50, 50)
@@ -24,7 +25,8 @@ class Load:
         self.calls = []
         self._client = AsyncClient(brokers)
         self._seed = seed
-        self._stories = {self._plain_task: 70, self._quick_job: 20, self._failing_job: 5, self._long_job: 5}
+        jobs = {self._quick_job: 20, self._failing_job: 5, self._long_job: 5}
+        self._stories = {self._plain_task: 67, **jobs, self._schedule: 3}
 
     async def run(self, tasks_per_s, duration_s, done):
         """Begins stories until the time is up or `done` is set. It then sets `done`, and lets them end."""
@@ -50,6 +52,22 @@ class Load:
 
     async def _long_job(self, task_id, random):
         await self._job(task_id, random, seconds=random.uniform(1, 6), failures=0)
+
+    async def _schedule(self, task_id, random):
+        """It lasts up to a minute, and every one of its times is to have a run."""
+        start_ms = (now_ms() // PERIOD_MS + 2) * PERIOD_MS
+        options = random.choice([{"every": PERIOD_MS / 1000}, {"cron": f"*/{PERIOD_MS // 1000} * * * * *"}])
+        if random.random() < 0.3:
+            options |= {
+                "handler": "work",
+                "payload": {"seconds": random.choice((0, 6)), "failures": 0},
+                "lease": _LEASE_S,
+            }
+        end_ms = start_ms + random.randint(*_SCHEDULE_MS)
+        schedule = self._client.schedule(
+            task_id, start_at=start_ms, end_at=end_ms, overlap="allow", misfire="run_all", **options
+        )
+        await self._call(schedule, "schedule", task_id)
 
     async def _job(self, task_id, random, **payload):
         await self._one_off(task_id, random, handler="work", payload=payload, lease=_LEASE_S)

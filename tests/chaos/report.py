@@ -36,6 +36,8 @@ def _totals(history):
     attempts = sum(note.what == "began" for note in history.notes)
     reaped = sum(event.value["type"] == "reaped" for event in history.events)
     yield f"Saw {len(history.executions):,} executions, {attempts:,} attempts and {reaped:,} reaped leases"
+    fired = sum(event.value.get("of_schedule", False) and event.value["revision"] == 1 for event in history.events)
+    yield f"Schedules had {fired:,} of those runs"
 
 
 def _violations(violations):

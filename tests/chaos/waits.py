@@ -21,13 +21,17 @@ class Wait(NamedTuple):
 
 
 def measure(history):
-    """The lateness of executions and of handlers' first attempts, and the length of calls.
+    """The lateness of one-off executions and of handlers' first attempts, and the length of calls.
 
     A task is late from its time, or from when Kafka got the command that set that time if that was later.
     """
     executions, handlers = [], []
     for account in open_accounts(history).values():
-        if account.firings_ms and (timing := account.timing(fired_ms := account.firings_ms[0])):
+        if (
+            not account.is_recurring
+            and account.firings_ms
+            and (timing := account.timing(fired_ms := account.firings_ms[0]))
+        ):
             due_ms = max(timing.call.execute_at, timing.stored[0].at_ms)
             if account.is_job:
                 handlers.append(Wait(due_ms, fired_ms))

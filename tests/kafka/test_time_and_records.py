@@ -43,7 +43,7 @@ def test_bad_records_are_rejected_with_their_cause_while_the_partition_moves_on(
         schedule % (b'"%b"' % (b"x" * 900_000)): "the limit is 262,144",
         b'{"type":"schedule","task_id":"bad","%b":1}' % (b"x" * 900_000): "unknown field",
         b'{"type":"schedule","task_id":"bad","execute_at":1830297600}': "looks like seconds",
-        b'{"type":"schedule","task_id":"bad","cron":"0 0 30 2 *"}': "`cron` is not supported",
+        b'{"type":"schedule","task_id":"bad","cron":"0 0 30 2 *"}': "day-of-month cannot be",
         b'{"type":"poll","current_time":1,"max_tasks":1}': "--clock manual",
     }
     for value in causes:

@@ -3,17 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from dueline_topics import Offer
 from dueline_topics.private import Pull, Pulled
 from tests.simulator.layouts import Layouts
 from tests.simulator.model import LIVE, QUEUED, WAITING, Task
-
-
-class Violation(AssertionError):
-    def __init__(self, promise, text, *evidence):
-        """The first task or command among the evidence picks the history that is shown."""
-        super().__init__("\n  ".join([f"{promise}: {text}", *map(str, evidence)]))
-        self.promise = promise
-        self.name = next((each.name for each in evidence if isinstance(each, Task | Sent)), None)
+from tests.simulator.schedules import SCHEDULES_QUEUE, Schedules, is_schedule
+from tests.simulator.violation import Violation, require
 
 
 @dataclass
@@ -32,17 +27,13 @@ class Sent:
         return (self.command["tenant"], self.command["task_id"]) if "task_id" in self.command else None
 
 
-def require(condition, promise, text, *evidence):
-    if not condition:
-        raise Violation(promise, text, *evidence)
-
-
 class Oracle:
     """No leader's clock is further than `skew_ms` from the true time."""
 
     def __init__(self, kafka, history, skew_ms):
         self.sent = []
         self.layouts = Layouts()
+        self.schedules = Schedules(history, skew_ms)
         self._kafka, self._note, self._skew_ms = kafka, history.note, skew_ms
         self._tasks = {}
         self._unanswered = defaultdict(dict)
@@ -64,14 +55,14 @@ class Oracle:
             return Violation("bad input", "records were never rejected", self._garbage)
         if not self.layouts.is_settled_at(self._kafka.size):
             return Violation("resize", "it never settled")
-        return None
+        return self.schedules.unfinished()
 
     def on_sent(self, producer, command, record):
         is_promised = self.layouts.promises_to(producer)
         sent = Sent(len(self.sent), producer.name, producer.size, is_promised, command, record, self._kafka.now_ms)
         self.sent.append(sent)
         self._unanswered[sent.name][sent.sequence] = sent
-        self._note(sent.name, "{} writes to partition {}: {}", producer.name, record.partition, command)
+        self._note(sent.name, "{} writes to partition {}: {}", producer.name, record.partition, _brief(command))
         return sent
 
     def on_garbage(self, record):
@@ -85,16 +76,22 @@ class Oracle:
         for reply in outbox.replies.get("oracle", ()):
             self._on_reply(seat.partition.number, reply, expiries)
         for rejection, _ in outbox.rejections:
-            if rejection.error.code in ("invalid", "too_large", "forbidden"):
+            if rejection.error.code in ("invalid", "too_large", "forbidden") and not is_schedule(rejection.task_id):
                 place = (rejection.partition, rejection.offset)
                 require(place in self._garbage, "bad input", "a record was wrongly rejected", rejection)
                 self._garbage.remove(place)
         for event in outbox.events:
-            if event.type in ("expired", "withdrawn", "reaped"):
+            if is_schedule(event.task_id):
+                self.schedules.on_event(event)
+            elif event.type in ("expired", "withdrawn", "reaped"):
                 self._on_deadline(seat, event)
         last_tenants = {}
         for _, execution, _ in outbox.executions:
-            self._on_dispatch(seat, execution, last_tenants)
+            if is_schedule(execution.task_id):
+                self._on_schedules_dispatch(seat, execution)
+            else:
+                self._on_dispatch(seat, execution, last_tenants)
+        self.schedules.on_commit()
         for partition, message, _, _ in outbox.messages:
             self._on_message(seat, partition, message)
         require(seat.steered <= self.layouts.informed, "resize", "a new partition was left without a layout")
@@ -106,7 +103,7 @@ class Oracle:
         sent = self.sent[int(reply.command_id)]
         command, name = sent.command, sent.name
         self._note(name, "partition {} answers {}: {}", number, reply.command_id, reply.code or "ok")
-        task = name and self._task(name)
+        task = name and not is_schedule(name[1]) and self._task(name)
         require(sent.reply is None, "stored", "a command was answered twice", sent)
         sent.reply = reply
         del self._unanswered[name][sent.sequence]
@@ -114,6 +111,9 @@ class Oracle:
             self._check_producers_order(sent)
             self._check_answer(task, sent, expiries)
             task.apply(sent, reply)
+        elif name:
+            self._check_producers_order(sent)
+            self.schedules.on_reply(sent)
         elif reply.report:
             self._check_counts(reply.report)
         elif command["type"] == "pause_queue":
@@ -158,8 +158,9 @@ class Oracle:
             require(
                 each.waiting >= 0 and (each.oldest_due_at is None) == (each.due == 0), "counts", "they disagree", each
             )
-            expected.subtract({(each.queue, "unstarted"): each.waiting + each.due})
-            expected.subtract({(each.queue, "running"): each.running, (each.queue, "failed"): each.failed})
+            if each.queue != SCHEDULES_QUEUE:
+                expected.subtract({(each.queue, "unstarted"): each.waiting + each.due})
+                expected.subtract({(each.queue, "running"): each.running, (each.queue, "failed"): each.failed})
         require(not any(expected.values()), "counts", "the report is off", report, expected)
 
     def _expire(self, task, event):
@@ -193,6 +194,17 @@ class Oracle:
             and self.layouts.is_promised(sent)
             and sent.size <= seat.partition.layout.count
         ]
+
+    def _on_schedules_dispatch(self, seat, execution):
+        self.schedules.on_dispatch(execution)
+        is_early = (
+            not execution.execute_at <= execution.dispatched_at <= self._kafka.latest_stamps_ms[seat.partition.number]
+        )
+        require(not is_early, "never early", "not yet", execution)
+        if not isinstance(execution, Offer) and not self.schedules.is_extra(execution.run_id):
+            name = (execution.tenant, execution.task_id)
+            for sent in self._on_their_way(seat, name, ("cancel", "pause"), execution.execute_at):
+                raise Violation("true answers", "it beat a command that came before its time", sent, execution)
 
     def _on_dispatch(self, seat, execution, last_tenants):
         name, number, at_ms = (execution.tenant, execution.task_id), seat.partition.number, execution.dispatched_at
@@ -237,3 +249,7 @@ class Oracle:
             now_ms, last_ms = seat.partition.now_ms, self._pulls.get((number, partition))
             require(last_ms is None or abs(now_ms - last_ms) >= 60_000, "resize", "two pulls are unanswered")
             self._pulls[number, partition] = message.claim.due_by_ms
+
+
+def _brief(command):
+    return command | {"payload": "…"} if isinstance(command.get("payload"), str) else command

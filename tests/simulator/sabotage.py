@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import textwrap
 
-from dueline.core import firing, runs
+from dueline.core import firing, runs, schedules
 from dueline.core.arrivals import Arrivals, _Source
 from dueline.core.coordinator import Coordinator
 from dueline.core.departures import Departures
@@ -12,6 +12,7 @@ from dueline.core.handover import Handover
 from dueline.core.journal import Journal
 from dueline.core.outbox import Outbox
 from dueline.core.partition import Partition
+from dueline.core.timetable import Timetable
 from tests.simulator.agent import Agent
 from tests.simulator.kafka import Kafka
 from tests.simulator.world import simulate
@@ -62,6 +63,13 @@ SABOTAGES = {
     "a successor waits for open transactions": (Agent._restore, "store.changelog_offset < seat.changelog_end", "rows"),
     "a report needs the lease's token": (runs._held, "command.lease_token", "run.lease_token"),
     "a heartbeat renews its lease": (runs.heartbeat, "_renew(", "("),
+    "open runs move with their schedule": (Departures.send, "in row.open_runs", "in ()"),
+    "a schedule's time is taken once": (Timetable.step, "after(self._slot)", "after(self._slot - self.runs % 2)"),
+    "no time is passed over": (Timetable.step, "after(self._slot)", "after(self._slot + 300)"),
+    "each run has an id of its own": (schedules.emit, "{table.count_run()}", "{table.count_run() // 2}"),
+    "missed times are counted": (Timetable.catch_up, "+= others", "+= 0"),
+    "runs do not overlap": (schedules._save, "else 1)", "else 2)"),
+    "a cancel ends a schedule's runs": (schedules._stop_runs, "in row.open_runs", "in ()"),
     "nothing fires before the first tick": (Partition._is_live, "self.tick is not None and ", ""),
     "time comes from the log": (Partition.look_ahead, "return ", "self._state.now_ms = now_ms; return "),
 }

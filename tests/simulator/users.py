@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from confluent_kafka import murmur2
 from msgspec import json
 
+from tests.simulator.schedules import CRON_PERIODS_MS, SCHEDULE_IDS, SCHEDULES_QUEUE
+
 STALE_MS_MAX = 1_500
 QUEUES = ("default", "work")
 GARBAGE = (
@@ -106,6 +108,51 @@ class Application:
 
     def _any_task(self):
         return {"tenant": self._chance.choice(("a", "a", "b")), "task_id": f"t{self._chance.randrange(30)}"}
+
+
+class Planner:
+    """It declares a few short-lived schedules, and meddles with some."""
+
+    def __init__(self, world, producer):
+        self.producer = producer
+        self._world, self._chance = world, world.chance
+        self._declared = {}
+
+    def act(self):
+        chance, send = self._chance, self.producer.send
+        task_id = chance.choice(SCHEDULE_IDS)
+        task = {"tenant": "a", "task_id": task_id}
+        kind = chance.choice(("schedule", "schedule", "again", "get", "trigger"))
+        if task_id in SCHEDULE_IDS[:2] and chance.random() < 0.6:
+            kind = chance.choice(("edit", "pause", "resume", "resume", "reschedule", "cancel"))
+        if kind == "again" and task_id in self._declared:
+            send("schedule", **task, **self._declared[task_id], on_conflict="replace")
+        elif kind in ("schedule", "again", "edit"):
+            fields = self._declared[task_id] = self._any_schedule()
+            send("schedule", **task, **fields, on_conflict="replace" if kind == "edit" else "reject")
+        elif kind == "reschedule":
+            send(kind, **task, delay_ms=chance.choice((0, 700)))
+        else:
+            send(kind, **task, **({"interrupt": chance.random() < 0.5} if kind == "cancel" else {}))
+
+    def _any_schedule(self):
+        chance, now_ms = self._chance, self._world.kafka.now_ms
+        fields = chance.choice(({"every_ms": 300}, {"every_ms": 700}, {"cron": chance.choice(list(CRON_PERIODS_MS))}))
+        fields |= {
+            "queue": SCHEDULES_QUEUE,
+            "start_at": now_ms + chance.randint(-500, 500),
+            "end_at": now_ms + chance.choice((2_500, 8_000)),
+            "max_runs": chance.choice((None, None, 4)),
+            "jitter_ms": chance.choice((0, 0, 100, 5_000)),
+            "overlap": chance.choice(("skip", "buffer", "cancel_previous", "allow")),
+            "misfire": chance.choice(("run_once", "run_all", "skip")),
+            "start_within_ms": chance.choice((None, None, None, 300)),
+            "payload": chance.choice((1, 1, "too large to share a record " * 1_500)),
+        }
+        if chance.random() < 0.6:
+            retry = {"max_attempts": chance.randint(1, 2), "initial_ms": 200}
+            fields |= {"target": {"type": "handler", "name": "work"}, "lease_ms": 600, "retry": retry}
+        return fields
 
 
 @dataclass

@@ -10,11 +10,13 @@ from dueline_topics import Offer
 from tests.simulator.agent import Agent
 from tests.simulator.history import FAULT, History
 from tests.simulator.kafka import Kafka
-from tests.simulator.oracle import Oracle, Violation, require
-from tests.simulator.users import QUEUES, STALE_MS_MAX, Application, Producer, Worker
+from tests.simulator.oracle import Oracle
+from tests.simulator.users import QUEUES, STALE_MS_MAX, Application, Planner, Producer, Worker
+from tests.simulator.violation import Violation, require
 
 _START_MS = 100_000 * 10**7
 _DAY_MS = 86_400_000
+_OUTAGE_MS = 63_000
 _SKEW_MS_MAX = 250
 _STEPS_WITH_FAULTS = (150, 250, 500)
 _STEPS_TO_DRAIN_MAX = 4_000
@@ -42,6 +44,7 @@ class World:
             self.kafka.add_partition(self._any_skew_ms())
         self._agents = [Agent(name, self) for name in "ABC"]
         self._applications = [Application(self, Producer(self, f"app{n}", is_murmur2=n < 3)) for n in range(4)]
+        self._planner = Planner(self, Producer(self, "planner", is_murmur2=True))
         self._workers = [Worker(self, Producer(self, f"worker{n}", is_murmur2=True)) for n in range(2)]
 
     def happens(self, probability):
@@ -62,6 +65,8 @@ class World:
                 self._grow()
             if self.happens(0.6):
                 self.chance.choice(self._applications).act()
+            if self.happens(0.08):
+                self._planner.act()
             self._step(self.chance.choice((0, 5, 30, 60)))
         self._heal_and_drain()
         self._forget_everything()
@@ -76,6 +81,9 @@ class World:
     def _break_something(self):
         chance, kafka, agent = self.chance, self.kafka, self.chance.choice(self._agents)
         fault = chance.choice(("crash", "lost disk", "freeze", "freeze", "rebalance", "clock step", "dead worker"))
+        if self.happens(0.03):
+            self.history.note(FAULT, "nothing runs for over a minute")
+            kafka.advance(_OUTAGE_MS)
         self.history.note(FAULT, "{}, at agent {}", fault, agent.name)
         if fault in ("crash", "lost disk", "freeze"):
             agent.asleep_until_ms = kafka.now_ms + chance.choice((100, 700, 2_500))
@@ -98,7 +106,7 @@ class World:
         size = kafka.size + self.chance.randint(1, 3)
         self.history.note(FAULT, "the topic grows from {} to {}", kafka.size, size)
         layouts.on_growth(kafka.size, size)
-        for user in (*self._applications, *self._workers):
+        for user in (*self._applications, self._planner, *self._workers):
             user.producer.on_growth()
         while kafka.size < size:
             kafka.add_partition(self._any_skew_ms())
@@ -114,6 +122,8 @@ class World:
             if step % 100 == 0:  # Again and again, since a forwarded pause can come later.
                 for queue in QUEUES:
                     self._applications[0].producer.send_to(0, "resume_queue", queue=queue)
+                for tenant, task_id in self.oracle.schedules.paused():
+                    self._planner.producer.send("resume", tenant=tenant, task_id=task_id)
             self._step(self.chance.choice((10, 50 + step)))
             if step % 5 == 0 and self.oracle.unfinished() is None:
                 return

@@ -48,8 +48,8 @@ def test_invalid_input_names_its_cause(client, arguments, cause):
 
 
 def test_submit_checks_every_command_first(client):
-    with pytest.raises(InvalidCommand, match="task 'b': the field `cron` is not supported"):
-        client.submit([{"type": "cancel", "task_id": "a"}, {"type": "schedule", "task_id": "b", "cron": "@daily"}])
+    with pytest.raises(InvalidCommand, match="task 'b': `cron` must have five fields"):
+        client.submit([{"type": "cancel", "task_id": "a"}, {"type": "schedule", "task_id": "b", "cron": "daily"}])
     with pytest.raises(InvalidCommand, match="index 0: this type of record is private"):
         client.submit([{"type": "tick"}])
 
@@ -88,7 +88,7 @@ def test_a_reader_ignores_fields_and_codes_that_it_does_not_know():
     ],
 )
 def test_a_call_claims_no_more_than_kafka_has_confirmed(deliveries, error):
-    call = Call([None, None], wait=True, timeout_s=1)
+    call = Call([None, None], wait=True, store_timeout_s=1, timeout_s=1)
     for code in deliveries:
         call.on_delivery(code and KafkaError(code))
     call.give_up()

@@ -2,11 +2,12 @@
 
 import pytest
 from msgspec import json
+from msgspec.structs import replace
 
 from dueline.core import Budget
 from dueline_topics import partition_of
 from dueline_topics.limits import PAYLOAD_BYTES_MAX, RECORD_BYTES_MAX
-from dueline_topics.private import Inspect, Layout, Pull, Rows
+from dueline_topics.private import Inspect, Layout, Pull, Pulled, Rows
 from tests.support.desk import HOUR, MINUTE, Desk, T
 
 HANDLER = {"type": "handler", "name": "work"}
@@ -144,3 +145,21 @@ def test_a_report_has_each_queues_depth_and_oldest_due_task(budget):
     desk.restart(type(desk.table)())
     desk.tick(T + 100)
     assert queues() == expected
+
+
+def test_a_run_that_arrives_ahead_of_its_schedule_waits_for_it():
+    pair, [task_id] = Pair(), ids_of(1, 1)
+    fields = {"every_ms": 1_000, "start_within_ms": 500, "target": HANDLER, "payload": "x" * 70_000}
+    pair.old.send("schedule", task_id, **fields)
+    pair.old.tick(T + 1_000)
+    pair.grow()
+    pair.turn(T + 1_000)
+    pair.new.tick(T + 1_600)
+    *_, pull = [message for message in pair.sent if isinstance(message, Pull)]
+    pair.new.append(Pulled(0, replace(pull.claim, due_by_ms=T + 1_600), done=False), T + 1_600, b"topic")
+    run, schedule = (message for _, message, _, _ in pair.old.run().messages if isinstance(message, Rows))
+    pair.new.append(run, T + 1_600, b"topic")
+    assert pair.new.run().events == []
+    pair.new.append(schedule, T + 1_700, b"topic")
+    pair.new.append(Pulled(0, pull.claim, done=True), T + 1_700, b"topic")
+    assert [event["type"] for event in pair.new.run().events] == ["expired"]

@@ -213,5 +213,7 @@ def test_the_look_ahead_spares_a_burst_its_reads(desk, monkeypatch):
         desk.send("schedule", f"t{number}", execute_at=T + MINUTE)
     while desk.partition.look_ahead(T + MINUTE - 1_000):
         pass
-    monkeypatch.setattr(desk.table, "get", None)
+    reads = []
+    monkeypatch.setattr(desk.table, "get", lambda key, get=desk.table.get: reads.append(key) or get(key))
     assert len(desk.tick(T + MINUTE).executions) == 50
+    assert [key for key in reads if key.startswith(b"t")] == []

@@ -3,7 +3,7 @@ import logging
 import subprocess
 import sys
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -192,3 +192,33 @@ def test_the_type_checker_catches_a_wrong_payload():
     checked = subprocess.run([sys.executable, "-m", "mypy", "--strict", "typed.py"], capture_output=True, text=True)
     faults = {int(line.split(":")[1]) for line in checked.stdout.splitlines() if ": error:" in line}
     assert faults == {13, 14, 15}, checked.stdout
+
+
+def test_a_cron_handler_runs_once_a_night_through_a_change_of_the_clocks(app):
+    nights = []
+
+    @app.cron("30 2 * * *", timezone="Europe/Berlin", retry=Retry(max_attempts=2))
+    def clean_up(run: Run):
+        nights.append((harness.now.strftime("%d %H:%M"), run.attempt))
+        if len(nights) < 3:
+            raise RetryAfter(60)
+
+    with Harness(app, now=datetime(2027, 10, 30, tzinfo=UTC)) as harness:
+        harness.advance(timedelta(days=3))
+        assert nights == [("30 00:30", 1), ("30 00:31", 2), ("31 00:30", 1), ("01 01:30", 1)]
+        assert (harness.client.get("clean_up").runs, harness.client.pause("clean_up").state) == (3, "paused")
+        harness.client.trigger("clean_up")
+        harness.advance(timedelta(days=3))
+        assert nights[4:] == [("02 00:00", 1)]
+
+
+def test_a_wrong_cron_declaration_is_refused_before_anything_runs(app):
+    with pytest.raises(InvalidCommand, match="the hour cannot be '24'"):
+        app.cron("0 24 * * *", name="a")(lambda: None)
+    with pytest.raises(ConfigError, match="an expression"):
+        app.cron(lambda: None)
+    with pytest.raises(ConfigError, match="one decorator"):
+        app.cron("@daily")(app.handler("b")(lambda: None))
+    app.cron("@daily", name="c")(lambda payload: None)
+    with pytest.raises(ConfigError, match="c needs a payload"):
+        Harness(app)

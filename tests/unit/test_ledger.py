@@ -64,7 +64,15 @@ def job():
     return task(target={"type": "handler", "name": "work"})
 
 
+def recurring(*runs):
+    story = Story().send("schedule", 0, start_at=1_000, end_at=7_000)
+    for at_ms, run_id in runs:
+        story.emit(at_ms, at_ms, run_id)
+    return story
+
+
 SOUND = {
+    "a schedule": recurring((1_000, "a"), (6_000, "b")),
     "emitted": task().emit(),
     "unanswered and emitted": task(outcome="NoAnswer").emit(),
     "in doubt and stored": task(outcome="OutcomeUnknown").emit(),
@@ -79,6 +87,10 @@ SOUND = {
 }
 
 DOCTORED = {
+    "a schedule's time is lost": (LOST, recurring((1_000, "a"))),
+    "a schedule's time comes twice": (DOUBLED, recurring((1_000, "a"), (1_000, "b"), (6_000, "c"))),
+    "a schedule's runs share an id": (DOUBLED, recurring((1_000, "a"), (6_000, "a"))),
+    "a schedule runs early": (EARLY, recurring((1_000, "a")).emit(5_999, 6_000, "b")),
     "a command is gone": (LOST, task(outcome="NoAnswer").drop("commands")),
     "a command is never applied": (LOST, task(outcome="NoAnswer").drop("replies")),
     "no execution": (LOST, task()),

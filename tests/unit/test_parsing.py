@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from msgspec import json as fast_json
 
 from dueline_topics import Schedule
-from dueline_topics.commands import RESERVED_FIELDS, RESERVED_TYPES
 from dueline_topics.limits import RECORD_BYTES_MAX
 from dueline_topics.parsing import Invalid, parse
 from dueline_topics.times import format_time
@@ -58,8 +57,16 @@ def with_payload(text):
         *((schedule(task_id=bad), "`task_id` must be") for bad in ["", ".", "..", "a/b", "a\n", "\x85", "x" * 201, 7]),
         *((schedule(queue=bad), "`queue` must be") for bad in ["", "a.b", "é", "a\n", "x" * 65]),
         (schedule(tenant="a/b"), "`tenant` must be"),
-        *((schedule(**{name: 1}), f"`{name}` is not supported") for name in sorted(RESERVED_FIELDS[Schedule])),
-        *((schedule(type=name), f"`{name}` is not supported") for name in sorted(RESERVED_TYPES)),
+        (schedule(cron="@daily", every_ms=5), "not both"),
+        (schedule(cron="@daily", delay_ms=5), "begins at `start_at`"),
+        (schedule(cron=""), "`cron` must have five fields"),
+        (schedule(cron="1," * 300), "`cron` must be"),
+        (schedule(every_ms=0), "`every_ms` must be"),
+        (schedule(every_ms=5, timezone="UTC"), "`timezone` needs `cron`"),
+        (schedule(every_ms=5, end_at=1830297600), "`end_at`: 1830297600 looks like seconds"),
+        (schedule(every_ms=5, start_at="2030-01-02T00:00:00Z", end_at="2030-01-01T00:00:00Z"), "before `start_at`"),
+        (schedule(every_ms=5, overlap="queue"), "`overlap` must be 'skip', "),
+        (schedule(jitter_ms=0), "`jitter_ms` needs `cron` or `every_ms`"),
         (schedule(target={"type": "webhook", "url": "x"}), "`webhook` is not supported"),
         (schedule(target={"type": "handler"}), "missing required field `name`"),
         (schedule(target={"type": "handler", "name": "a"}, retry={"factor": 0}), "retry.factor"),

@@ -8,14 +8,14 @@ import subprocess
 import sys
 from dataclasses import fields
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
-from dueline.core.transitions import diagram
+from dueline.core.transitions import SCHEDULE_TRANSITIONS, TRANSITIONS, diagram
 from dueline.settings import Settings, load_settings
 from dueline_agents.cli import main
-from dueline_topics import Code, Command, asyncapi
-from dueline_topics.commands import RESERVED_FIELDS, RESERVED_TYPES
+from dueline_topics import Code, Command, Schedule, asyncapi
 from dueline_topics.parsing import parse
 from tests.support import ROOT
 from tests.support.pages import PAGES, examples
@@ -40,8 +40,9 @@ def test_the_asyncapi_document_is_up_to_date():
     assert (ROOT / "topics/asyncapi.yaml").read_text() == asyncapi.render(), "run `make asyncapi`"
 
 
-def test_the_docs_draw_the_table_of_transitions():
-    assert examples(ROOT / "docs/retries.md", "mermaid") == [("mermaid", diagram())]
+@pytest.mark.parametrize(("page", "table"), [("retries.md", TRANSITIONS), ("schedules.md", SCHEDULE_TRANSITIONS)])
+def test_the_docs_draw_the_tables_of_transitions(page, table):
+    assert examples(ROOT / "docs" / page, "mermaid") == [("mermaid", diagram(table))]
 
 
 def test_the_compose_file_is_valid():
@@ -82,7 +83,10 @@ def test_links_and_the_examples_that_are_not_run(page):
     [
         ("settings.md", [each.name for each in fields(Settings) if each.name != "kafka"]),
         ("command-line.md", main.commands),
-        ("protocol.md", [*Code, *RESERVED_TYPES, *frozenset().union(*RESERVED_FIELDS.values())]),
+        (
+            "protocol.md",
+            [*Code, *Schedule.__struct_fields__, *(each.__struct_config__.tag for each in get_args(Command))],
+        ),
     ],
 )
 def test_the_reference_is_complete(page, names):

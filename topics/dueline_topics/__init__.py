@@ -7,20 +7,23 @@ from dueline_topics.commands import (
     Get,
     HandlerTarget,
     Heartbeat,
+    Pause,
     PauseQueue,
     Poll,
     QueueCommand,
     Reschedule,
+    Resume,
     ResumeQueue,
     Retry,
     RetryTask,
     Schedule,
     Start,
     TaskCommand,
+    Trigger,
 )
 from dueline_topics.names import Names
 from dueline_topics.partitioner import partition_of
-from dueline_topics.records import Code, Event, Execution, Offer, Refusal, Rejection, Reply, State, Task
+from dueline_topics.records import Code, Event, Execution, Offer, OpenRun, Refusal, Rejection, Reply, State, Task
 
 __all__ = [
     "Cancel",
@@ -34,6 +37,8 @@ __all__ = [
     "Heartbeat",
     "Names",
     "Offer",
+    "OpenRun",
+    "Pause",
     "PauseQueue",
     "Poll",
     "QueueCommand",
@@ -41,6 +46,7 @@ __all__ = [
     "Rejection",
     "Reply",
     "Reschedule",
+    "Resume",
     "ResumeQueue",
     "Retry",
     "RetryTask",
@@ -49,5 +55,6 @@ __all__ = [
     "State",
     "Task",
     "TaskCommand",
+    "Trigger",
     "partition_of",
 ]

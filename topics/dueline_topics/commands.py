@@ -4,11 +4,11 @@ The description of a constrained type completes the sentence "the field must be 
 and so does the AsyncAPI document.
 """
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, get_args
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from dueline_topics.limits import ID_CHARS_MAX, LEASE_MS_MIN, NAME_CHARS_MAX, PRIORITY_MAX, TIME_MAX_MS
+from dueline_topics.limits import CRON_CHARS_MAX, ID_CHARS_MAX, LEASE_MS_MIN, NAME_CHARS_MAX, PRIORITY_MAX, TIME_MAX_MS
 from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT
 
 NO_PAYLOAD: Final = Raw(b"null")
@@ -45,6 +45,14 @@ Allowance = Annotated[
     int, Meta(ge=1, le=TIME_MAX_MS, description=f"a whole number of milliseconds, from 1 to {TIME_MAX_MS}")
 ]
 OnConflict = Annotated[Literal["reject", "replace"], Meta(description="'reject' or 'replace'")]
+CronText = Annotated[str, Meta(max_length=CRON_CHARS_MAX, description=f"text of up to {CRON_CHARS_MAX} characters")]
+ZoneName = Annotated[str, Meta(min_length=1, max_length=NAME_CHARS_MAX, description="a name such as Europe/Berlin")]
+RunCount = Annotated[int, Meta(ge=1, le=PRIORITY_MAX, description="an integer from 1 to 2^53 - 1")]
+Overlap = Annotated[
+    Literal["skip", "buffer", "cancel_previous", "allow"],
+    Meta(description="'skip', 'buffer', 'cancel_previous' or 'allow'"),
+]
+Misfire = Annotated[Literal["run_once", "run_all", "skip"], Meta(description="'run_once', 'run_all' or 'skip'")]
 LeaseMs = Annotated[
     int, Meta(ge=LEASE_MS_MIN, le=TIME_MAX_MS, description=f"a whole number of milliseconds, {LEASE_MS_MIN} or more")
 ]
@@ -79,7 +87,10 @@ class Envelope(Struct, kw_only=True, tag_field="type", forbid_unknown_fields=Tru
 
 
 class Schedule(Envelope, tag="schedule"):
-    """Emit a task, or offer it to its `target`'s workers: at `execute_at`, after `delay_ms`, or with neither, now."""
+    """Emit a task, or offer it to its `target`'s workers.
+
+    Once: at `execute_at`, after `delay_ms`, or now. Or again and again: by `cron`, or `every_ms`.
+    """
 
     task_id: TaskId
     execute_at: Time | UnsetType = UNSET
@@ -94,10 +105,19 @@ class Schedule(Envelope, tag="schedule"):
     retry: Retry | None = None
     timeout_ms: Allowance | None = None
     lease_ms: LeaseMs | None = None
+    cron: CronText | UnsetType = UNSET
+    timezone: ZoneName | None = None
+    every_ms: Allowance | UnsetType = UNSET
+    start_at: Time | None = None
+    end_at: Time | None = None
+    max_runs: RunCount | None = None
+    jitter_ms: Milliseconds | None = None
+    overlap: Overlap | None = None
+    misfire: Misfire | None = None
 
 
 class Reschedule(Envelope, tag="reschedule"):
-    """Move a task that is not running. It keeps its priority unless one is given."""
+    """Move a task that is not running, or a schedule's next run. It keeps its priority unless one is given."""
 
     task_id: TaskId
     execute_at: Time | UnsetType = UNSET
@@ -106,7 +126,7 @@ class Reschedule(Envelope, tag="reschedule"):
 
 
 class Cancel(Envelope, tag="cancel"):
-    """End a task that is not running. With `interrupt`, ask a running one to stop."""
+    """End a task that is not running, or a schedule. With `interrupt`, ask a running one to stop."""
 
     task_id: TaskId
     interrupt: bool = False
@@ -120,6 +140,24 @@ class Get(Envelope, tag="get"):
 
 class RetryTask(Envelope, tag="retry"):
     """Run a failed task again, with fresh attempts and the same `run_id`."""
+
+    task_id: TaskId
+
+
+class Pause(Envelope, tag="pause"):
+    """Let a schedule's times pass with no run. Runs that it has opened go on."""
+
+    task_id: TaskId
+
+
+class Resume(Envelope, tag="resume"):
+    """End a schedule's pause. It goes on with its next time from now."""
+
+    task_id: TaskId
+
+
+class Trigger(Envelope, tag="trigger"):
+    """Give a schedule one extra run, now."""
 
     task_id: TaskId
 
@@ -173,16 +211,16 @@ class Poll(Envelope, tag="poll"):
     max_tasks: Annotated[int, Meta(ge=0, le=PRIORITY_MAX, description="an integer from 0 to 2^53 - 1")]
 
 
-TaskCommand = Schedule | Reschedule | Cancel | Get | RetryTask | Start | Heartbeat | Finish
+TaskCommand = Schedule | Reschedule | Cancel | Get | RetryTask | Pause | Resume | Trigger | Start | Heartbeat | Finish
 QueueCommand = PauseQueue | ResumeQueue
 Command = TaskCommand | QueueCommand | Poll
 
 # Names that the protocol sets aside for features that this version lacks. They are refused as such.
-RESERVED_TYPES: Final = frozenset({"pause", "resume", "trigger"})
-RESERVED_FIELDS: Final[dict[type[Struct], frozenset[str]]] = {
-    Schedule: frozenset(
-        {"cron", "timezone", "every_ms", "start_at", "end_at", "max_runs", "jitter_ms", "overlap", "misfire"}
-    ),
-}
 RESERVED_TARGETS: Final = frozenset({"webhook", "script", "message"})
 TRIGGER_FIELDS: Final = ("execute_at", "delay_ms", "cron", "every_ms")
+RECURRING_FIELDS: Final = ("timezone", "start_at", "end_at", "max_runs", "jitter_ms", "overlap", "misfire")
+
+
+def choices(kind: object) -> tuple[str, ...]:
+    """The values of a type such as `Overlap`."""
+    return get_args(get_args(kind)[0])

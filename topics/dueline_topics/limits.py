@@ -22,6 +22,14 @@ LEASE_MS_MIN: Final = 100
 WINDOW_MAX: Final = 10_000
 QUEUE_SETTINGS_MAX: Final = 1_000
 
+CRON_CHARS_MAX: Final = 500
+# A schedule's time is missed once it is later than this.
+MISFIRE_MS: Final = 60_000
+CATCH_UP_RUNS_MAX: Final = 100
+CATCH_UP_COUNT_MAX: Final = 1_000
+OPEN_RUNS_MAX: Final = 100
+OPEN_RUNS_BYTES_MAX: Final = 4 * MIB
+
 # A default broker accepts this much, so no cluster needs tuning.
 RECORD_BYTES_MAX: Final = MIB
 

@@ -2,15 +2,15 @@
 
 import re
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any, Final, Self, get_args
 
 from msgspec import UNSET, DecodeError, Raw, Struct, ValidationError, convert, inspect, json
 
 from dueline_topics.commands import (
     NO_PAYLOAD,
-    RESERVED_FIELDS,
+    RECURRING_FIELDS,
     RESERVED_TARGETS,
-    RESERVED_TYPES,
     TRIGGER_FIELDS,
     Command,
     Envelope,
@@ -22,6 +22,7 @@ from dueline_topics.commands import (
     TaskCommand,
     TaskId,
 )
+from dueline_topics.cron import cron_of
 from dueline_topics.limits import (
     ERROR_BYTES_MAX,
     LOGS_BYTES_MAX,
@@ -43,6 +44,8 @@ TOO_DEEP: Final = Refusal(Code.TOO_LARGE, f"a payload or result is nested more t
 _decode_message: Final = json.Decoder(Message).decode
 _decode_fields: Final = json.Decoder(dict[str, Raw]).decode
 _TYPES: Final = {kind.__struct_config__.tag: kind for kind in get_args(Message)}
+_recurrence_of: Final = attrgetter("cron", "every_ms", *RECURRING_FIELDS)
+_ONE_OFF: Final = _recurrence_of(Schedule("-"))
 _PUBLIC_TYPES: Final = ", ".join(kind.__struct_config__.tag for kind in get_args(Command))
 _FIELD_AT_FAULT: Final = re.compile(r" - at `\$\.(\w+)`$")
 _SHALLOW_BYTES: Final = 2 * PAYLOAD_DEPTH_MAX  # Too short to be nested too deep.
@@ -78,7 +81,7 @@ class _Refused(Exception):
 
 
 def parse(value: bytes | None, manual_clock: bool = False) -> Message | Invalid:
-    """Never raises. In the result, `execute_at` is an integer, and a field that was `null` is absent."""
+    """Never raises. In the result, times are integers, and a field that was `null` is absent."""
     if not value:
         return Invalid(Refusal(Code.INVALID, "the record has no value; a command is a JSON object"))
     if len(value) > RECORD_BYTES_MAX:
@@ -89,6 +92,8 @@ def parse(value: bytes | None, manual_clock: bool = False) -> Message | Invalid:
         command = message.command if isinstance(message, Forwarded) else message
         if isinstance(command, Schedule):
             _settle_trigger(command, manual_clock)
+            if _recurrence_of(command) != _ONE_OFF:
+                _settle_recurrence(command, manual_clock)
             if len(command.payload) > _SHALLOW_BYTES:
                 _check_json("payload", command.payload, PAYLOAD_BYTES_MAX)
             if command.target is None and (command.retry or command.timeout_ms or command.lease_ms):
@@ -145,12 +150,8 @@ def _decode_field_by_field(value: bytes) -> Message:
     """The slow way, which drops nulls and has better words for what is wrong."""
     fields = _decode_fields(value)
     kind = _kind(_read(fields, "type", str))
-    reserved = RESERVED_FIELDS.get(kind, frozenset())
-    nulls = {name for name in reserved.union(kind.__struct_fields__) if fields.get(name) == NO_PAYLOAD}
+    nulls = {name for name in kind.__struct_fields__ if fields.get(name) == NO_PAYLOAD}
     given = {name: raw for name, raw in fields.items() if name not in nulls}
-    for name in given:
-        if name in reserved:
-            raise _Refused(f"the field `{name}` is not supported by this version of dueline")
     for name in given.keys() & {"target", "retry"}:
         given[name] = _nested(given[name])
     triggers = [name for name in TRIGGER_FIELDS if name in fields]
@@ -174,8 +175,6 @@ def _nested(value: Raw) -> Raw:
 
 
 def _kind(name: str | None) -> type[Struct]:
-    if name in RESERVED_TYPES:
-        raise _Refused(f"the command `{name}` is not supported by this version of dueline")
     if name not in _TYPES:
         raise _Refused(f"`type` must be one of {_PUBLIC_TYPES}" + (f", not {name!r}" if name else ""))
     kind: type[Struct] = _TYPES[name]
@@ -210,10 +209,38 @@ def _settle_trigger(command: Schedule | Reschedule, manual_clock: bool) -> None:
     elif command.delay_ms is not UNSET:
         raise _Refused("give `execute_at` or `delay_ms`, not both")
     else:
+        command.execute_at = _time("execute_at", command.execute_at, manual_clock)
+
+
+def _settle_recurrence(command: Schedule, manual_clock: bool) -> None:
+    if command.cron is UNSET and command.every_ms is UNSET:
+        name = next(name for name in RECURRING_FIELDS if getattr(command, name) is not None)
+        raise _Refused(f"`{name}` needs `cron` or `every_ms`")
+    if command.cron is not UNSET and command.every_ms is not UNSET:
+        raise _Refused("give `cron` or `every_ms`, not both")
+    if command.execute_at is not UNSET or command.delay_ms is not UNSET:
+        name = "delay_ms" if command.execute_at is UNSET else "execute_at"
+        raise _Refused(f"`{name}` is for a task that runs once; a schedule begins at `start_at`")
+    start_at = command.start_at = (
+        None if command.start_at is None else _time("start_at", command.start_at, manual_clock)
+    )
+    end_at = command.end_at = None if command.end_at is None else _time("end_at", command.end_at, manual_clock)
+    if start_at is not None and end_at is not None and end_at < start_at:
+        raise _Refused("`end_at` is before `start_at`")
+    if command.cron is not UNSET:
         try:
-            command.execute_at = parse_time(command.execute_at, manual_clock)
+            cron_of(command.cron, command.timezone)
         except ValueError as error:
-            raise _Refused(f"`execute_at`: {error}") from None
+            raise _Refused(str(error)) from None
+    elif command.timezone is not None:
+        raise _Refused("`timezone` needs `cron`: an interval follows real time")
+
+
+def _time(name: str, value: int | float | str, manual_clock: bool) -> int:
+    try:
+        return parse_time(value, manual_clock)
+    except ValueError as error:
+        raise _Refused(f"`{name}`: {error}") from None
 
 
 def _check_json(name: str, value: Raw, bytes_max: int) -> None:

@@ -12,9 +12,10 @@ from dueline_topics.reports import Report
 
 
 class State(StrEnum):
-    """Where a task is in its life. The first four are the ones that it can still leave by itself."""
+    """Where a task is in its life. The first five are those of a task that has not ended."""
 
     PENDING = "pending"
+    PAUSED = "paused"
     DISPATCHED = "dispatched"
     RUNNING = "running"
     RETRY_WAIT = "retry_wait"
@@ -23,6 +24,7 @@ class State(StrEnum):
     FAILED = "failed"
     CANCELED = "canceled"
     EXPIRED = "expired"
+    EXHAUSTED = "exhausted"
 
 
 class Code(StrEnum):
@@ -57,6 +59,12 @@ class Change(StrEnum):
     CANCELED = "canceled"
     EMITTED = "emitted"
     EXPIRED = "expired"
+    FIRED = "fired"
+    SKIPPED = "skipped"
+    EDITED = "edited"
+    PAUSED = "paused"
+    RESUMED = "resumed"
+    EXHAUSTED = "exhausted"
 
 
 def _exact_number(text: str) -> float | Decimal:
@@ -116,12 +124,34 @@ class _Tracked(_Carrier, kw_only=True):
     retry: Retry | None = None
     timeout_ms: int | None = None
     lease_ms: int | None = None
+    cron: str | None = None
+    timezone: str | None = None
+    every_ms: int | None = None
+    start_at: int | None = None
+    end_at: int | None = None
+    max_runs: int | None = None
+    jitter_ms: int | None = None
+    overlap: str | None = None
+    misfire: str | None = None
+    runs: int | None = None
+    """How many of a schedule's times have had a run."""
+    skipped: int | None = None
+    missed: int | None = None
     result_json: Raw = field(name="result", default_factory=lambda: NO_PAYLOAD)
 
     @property
     def result(self) -> Any:
         """What the handler returned, decoded as the payload is."""
         return decode_exactly(self.result_json)
+
+
+class OpenRun(_Record):
+    """A schedule's run that has not ended."""
+
+    run_id: str
+    state: str
+    execute_at: int
+    attempt: int
 
 
 class Task(_Tracked):
@@ -132,7 +162,8 @@ class Task(_Tracked):
     queue: str
     state: str
     priority: int
-    execute_at: int
+    execute_at: int | None
+    """None only for a schedule that has no next time."""
     run_id: str
     created_at: int
     updated_at: int
@@ -140,10 +171,13 @@ class Task(_Tracked):
     start_within_ms: int | None = None
     waiting_for: str | None = None
     last_error: str | None = None
+    last_run_at: int | None = None
+    last_outcome: str | None = None
+    open_runs: tuple[OpenRun, ...] = ()
 
 
 class Event(_Tracked):
-    """One change to a task. Only `scheduled` carries the payload.
+    """One change to a task. Only `scheduled` and `edited` carry the payload.
 
     `revision` rises with every change to an id for as long as the scheduler remembers it, so among the
     events of one `run_id` the highest is the latest, in whatever order they are read.
@@ -165,6 +199,8 @@ class Event(_Tracked):
     outcome: str | None = None
     error: str | None = None
     logs: str | None = None
+    of_schedule: bool = False
+    """Whether it concerns one run of a schedule, and not the task itself."""
 
 
 class Refusal(_Record):

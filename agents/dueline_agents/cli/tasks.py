@@ -6,18 +6,16 @@ from datetime import timedelta
 from typing import Any
 
 import click
-from msgspec import structs
 
-from dueline import Client, Reply, Retry, Task
+from dueline import Client, Retry
 from dueline.client.encoding import duration_field, given, schedule_fields
 from dueline.client.link import Link
 from dueline.errors import DeliveryError
 from dueline.settings import Settings
 from dueline_agents.cli.options import DURATION, NAME, PAYLOAD, TIME, json_option, with_settings
-from dueline_agents.cli.output import one_line, print_json, print_line
-from dueline_topics import State
-from dueline_topics.commands import NO_PAYLOAD
-from dueline_topics.times import format_time
+from dueline_agents.cli.output import print_json, print_line
+from dueline_agents.cli.replies import show_reply
+from dueline_topics.commands import Misfire, Overlap, choices
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -43,10 +41,22 @@ _timing = _all(
     click.option("--in", "--delay", "delay", type=DURATION, help="From now, such as 500ms, 10s, 5m, 2h or 7d."),
     click.option("--priority", type=int, help="Higher goes first."),
 )
+_recurrence = _all(
+    click.option("--cron", metavar="EXPR", help="Run it again and again, at these times."),
+    click.option("--timezone", metavar="ZONE", help="With --cron: an IANA name.  [default: UTC]"),
+    click.option("--every", type=DURATION, help="Run it again and again, this often."),
+    click.option("--start-at", type=TIME, help="No run before this time. An interval counts from it."),
+    click.option("--end-at", type=TIME, help="No run after this time."),
+    click.option("--max-runs", type=int, help="End after this many runs."),
+    click.option("--jitter", type=DURATION, help="Delay each run by up to this much."),
+    click.option("--overlap", type=click.Choice(choices(Overlap)), help="If the last run is open.  [default: skip]"),
+    click.option("--misfire", type=click.Choice(choices(Misfire)), help="For missed times.  [default: run_once]"),
+)
 
 
 @click.command()
 @_timing
+@_recurrence
 @click.option("--payload", type=PAYLOAD, help="Any JSON, passed on as it is.")
 @click.option("--queue", type=NAME, help="The queue to emit it on.  [default: default]")
 @click.option("--start-within", type=DURATION, help="Let it expire rather than run later than this.")
@@ -58,23 +68,24 @@ _timing = _all(
 @click.option("--lease", type=DURATION, help="With --handler: the limit on a worker's silence.  [default: 30s]")
 @_common
 def schedule(max_attempts: int | None, attempt_timeout: timedelta | None, **flags: Any) -> None:
-    """Schedule tasks. With neither --at nor --in, they are due now.
+    """Schedule tasks. With none of --at, --in, --cron and --every, they are due now.
 
     An ID of - reads ids from standard input, one a line.
 
     \b
     dueline schedule remind-7 --in 10m --payload '{"booking": 7}'
     dueline schedule report --at 2030-01-31T09:00:00+01:00 --priority 5
+    dueline schedule billing --cron '0 3 1 * *' --timezone Europe/Berlin
     """
-    retry = None if max_attempts is None else Retry(max_attempts=max_attempts)
-    _run(**schedule_fields(retry=retry, timeout=attempt_timeout, **flags))
+    policy = None if max_attempts is None else Retry(max_attempts=max_attempts)
+    _run(**schedule_fields(retry=policy, timeout=attempt_timeout, **flags))
 
 
 @click.command()
 @_timing
 @_common
 def reschedule(delay: timedelta | None, **flags: Any) -> None:
-    """Move tasks that are not running to another time.
+    """Move tasks that are not running, or schedules' next runs, to another time.
 
     An ID of - reads ids from standard input, one a line.
     """
@@ -87,31 +98,27 @@ def reschedule(delay: timedelta | None, **flags: Any) -> None:
 @click.option("--interrupt", is_flag=True, help="Ask a running task to stop.")
 @_common
 def cancel(**flags: Any) -> None:
-    """Cancel tasks that are not running.
+    """Cancel tasks that are not running, or schedules.
 
     An ID of - reads ids from standard input, one a line.
     """
     _run(type="cancel", **flags)
 
 
-@click.command()
-@_common
-def get(**flags: Any) -> None:
-    """Show tasks that are pending or ended lately.
+def _with_no_fields(name: str, summary: str) -> click.Command:
+    @click.command(name, help=f"{summary}\n\nAn ID of - reads ids from standard input, one a line.")
+    @_common
+    def command(**flags: Any) -> None:
+        _run(type=name, **flags)
 
-    An ID of - reads ids from standard input, one a line.
-    """
-    _run(type="get", **flags)
+    return command
 
 
-@click.command()
-@_common
-def retry(**flags: Any) -> None:
-    """Run failed tasks again, with fresh attempts.
-
-    An ID of - reads ids from standard input, one a line.
-    """
-    _run(type="retry", **flags)
+get = _with_no_fields("get", "Show tasks that are pending or ended lately.")
+retry = _with_no_fields("retry", "Run failed tasks again, with fresh attempts.")
+pause = _with_no_fields("pause", "Let schedules' times pass with no run.")
+resume = _with_no_fields("resume", "End schedules' pauses. Each goes on with its next time from now.")
+trigger = _with_no_fields("trigger", "Give schedules one extra run, now.")
 
 
 @click.command()
@@ -141,10 +148,10 @@ def _run(settings: Settings, task_ids: tuple[str, ...], as_json: bool, **fields:
         except DeliveryError as error:
             for task_id, reply in zip(ids, error.replies, strict=False):
                 if reply is not None:
-                    _show(task_id, reply, as_json)
+                    show_reply(task_id, reply, as_json)
             raise
     for task_id, reply in zip(ids, replies, strict=True):
-        _show(task_id, reply, as_json)
+        show_reply(task_id, reply, as_json)
     if not all(replies):
         sys.exit(1)
 
@@ -159,40 +166,4 @@ def _read_ids() -> list[str]:
     return [line.removesuffix("\r") for line in lines if line.strip()]
 
 
-def _show(task_id: str, reply: Reply, as_json: bool) -> None:
-    if as_json:
-        print_json(reply.task or structs.replace(reply, task_id=task_id))
-    elif reply.task:
-        _show_task(reply.task)
-    elif not reply:
-        print_line(f"{task_id}: refused ({reply.code}): {reply.message}", err=True)
-    elif reply.state == State.PENDING and reply.execute_at is not None:
-        print_line(f"{task_id}: pending, due at {format_time(reply.execute_at)}")
-    else:
-        print_line(f"{task_id}: {reply.state}")
-
-
-def _show_task(task: Task) -> None:
-    print_line(f"{task.task_id}: {task.state}" + (f", waiting for: {task.waiting_for}" if task.waiting_for else ""))
-    details = {
-        "execute_at": format_time(task.execute_at),
-        "start_within": task.start_within_ms and f"{task.start_within_ms}ms",
-        "priority": task.priority,
-        "queue": task.queue,
-        "tenant": task.tenant,
-        "handler": task.target and task.target.name,
-        "attempt": task.retry and f"{task.attempt} of {task.retry.max_attempts}",
-        "run_id": task.run_id,
-        "created_at": format_time(task.created_at),
-        "updated_at": format_time(task.updated_at),
-        "payload": None if task.payload_json == NO_PAYLOAD else one_line(task.payload_json),
-        "result": None if task.result_json == NO_PAYLOAD else one_line(task.result_json),
-        "last_error": task.last_error,
-    }
-    for name, value in details.items():
-        if value is not None:
-            for number, line in enumerate(str(value).rstrip("\n").split("\n")):
-                print_line(f"  {'' if number else name:<13}{line}")
-
-
-COMMANDS = (schedule, reschedule, cancel, get, retry, queue)
+COMMANDS = (schedule, reschedule, cancel, get, retry, pause, resume, trigger, queue)

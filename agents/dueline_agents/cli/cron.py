@@ -1,0 +1,43 @@
+"""`dueline cron`."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from dueline_agents.cli.options import TIME, with_settings
+from dueline_topics.cron import cron_of
+from dueline_topics.times import parse_time
+
+
+@click.command()
+@click.argument("expression", metavar="EXPR")
+@click.option("--timezone", metavar="ZONE", help="An IANA name, such as Europe/Berlin.  [default: UTC]")
+@click.option("--after", type=TIME, help="RFC 3339 with an offset, or Unix ms.  [default: now]")
+@click.option("--count", type=click.IntRange(1), default=5, show_default=True, help="How many times to print.")
+@click.option("--utc", is_flag=True, help="Print the times in UTC, and not in the zone.")
+@with_settings
+def cron(
+    settings: object, expression: str, timezone: str | None, after: int | str | None, count: int, utc: bool
+) -> None:
+    """Print the next times of a cron expression. It needs no broker.
+
+    \b
+    dueline cron '30 2 * * MON-FRI' --timezone Europe/Berlin
+    """
+    try:
+        times = cron_of(expression, timezone)
+        time_ms = times.after(time.time_ns() // 1_000_000 if after is None else parse_time(after))
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    if time_ms is None:
+        raise click.UsageError("no time of this `cron` is to come")
+    while count and time_ms is not None:
+        moment = (datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms)).astimezone(
+            UTC if utc else times.zone
+        )
+        click.echo(moment.isoformat().replace("+00:00", "Z"))
+        count, time_ms = count - 1, times.after(time_ms)
+
+
+COMMANDS = (cron,)

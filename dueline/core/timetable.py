@@ -1,0 +1,170 @@
+"""A schedule's times: which comes next, and what becomes of those that came while nothing could run."""
+
+import struct
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import chain, islice, takewhile
+from typing import Final, NamedTuple, Self
+
+from dueline.core.rows import Plan, Recurrence, Row
+from dueline_topics.cron import Cron, cron_of
+from dueline_topics.limits import CATCH_UP_COUNT_MAX, CATCH_UP_RUNS_MAX, MISFIRE_MS, TIME_MAX_MS
+
+# The counts have a fixed width, so that a row does not grow as its schedule ages.
+_COUNTS: Final = struct.Struct(">QQQ")
+_CATCH_UP_RUNS: Final = {"skip": 0, "run_once": 1, "run_all": CATCH_UP_RUNS_MAX}
+
+
+class Interval(NamedTuple):
+    """Its times count from one origin, so no lateness adds up."""
+
+    origin_ms: int
+    every_ms: int
+
+    def after(self, time_ms: int) -> int:
+        return self._last_by(time_ms) + self.every_ms
+
+    def until(self, time_ms: int) -> Iterator[int]:
+        return iter(range(self._last_by(time_ms), -1, -self.every_ms))
+
+    def _last_by(self, time_ms: int) -> int:
+        return time_ms - (time_ms - self.origin_ms) % self.every_ms
+
+
+class Timetable:
+    """A working copy of a row's `Recurrence`.
+
+    A slot is a time that the expression or interval names. Its run is due then, or later by its jitter.
+    """
+
+    def __init__(self, tenant: str, task_id: str, stored: Recurrence) -> None:
+        self._name = (tenant, task_id)
+        self.plan, self._origin_ms, self._passed_ms = stored.plan, stored.origin_ms, stored.passed_ms
+        self._slot, self.next_at, self.owed, self.last = stored.slot, stored.next_at, list(stored.owed), stored.last
+        counts: tuple[int, int, int] = _COUNTS.unpack(stored.counts)
+        self.runs, self.skipped, self.missed = counts
+        self._dropped_before = self.skipped + self.missed
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        assert row.recurrence is not None
+        return cls(row.tenant, row.task_id, row.recurrence)
+
+    @classmethod
+    def begin(cls, tenant: str, task_id: str, plan: Plan, at_ms: int) -> Self:
+        table = cls(tenant, task_id, Recurrence(plan, at_ms, -1, None, None, (), bytes(_COUNTS.size), None))
+        table.restart(at_ms)
+        return table
+
+    def stored(self) -> Recurrence:
+        counts = _COUNTS.pack(self.runs, self.skipped, self.missed)
+        return Recurrence(
+            self.plan, self._origin_ms, self._passed_ms, self._slot, self.next_at, tuple(self.owed), counts, self.last
+        )
+
+    def has_dropped_times(self) -> bool:
+        """Since this copy was made."""
+        return self.skipped + self.missed > self._dropped_before
+
+    def is_due(self, now_ms: int) -> bool:
+        return self.next_at is not None and self.next_at <= now_ms
+
+    def has_missed(self, now_ms: int) -> bool:
+        return self.is_due(now_ms - MISFIRE_MS - 1)
+
+    def step(self) -> int:
+        """Take the next time."""
+        assert self.next_at is not None
+        assert self._slot is not None
+        self._passed_ms = self.next_at
+        self._aim(self._calendar().after(self._slot))
+        return self._passed_ms
+
+    def catch_up(self, now_ms: int) -> list[int]:
+        """Take the times that were missed. Returns those that `misfire` runs, and counts the others."""
+        times, others = self._take(now_ms - MISFIRE_MS - 1, _CATCH_UP_RUNS[self.plan.misfire])
+        self.missed += others
+        return times
+
+    def skip_due(self, now_ms: int, keep: int = 0) -> list[int]:
+        """Take the times that are due. Returns the latest `keep`, and counts the others as skipped."""
+        times, others = self._take(now_ms, keep)
+        self.skipped += others
+        return times
+
+    def skip_owed(self, keep: int = 0) -> None:
+        self.skipped += len(self.owed[keep:])
+        del self.owed[keep:]
+
+    def count_run(self) -> int:
+        self.runs += 1
+        self._end_if_spent()
+        return self.runs
+
+    def restart(self, at_ms: int) -> None:
+        """Go on with the first slot after that time. No time comes twice, even if the clock has stepped back."""
+        start_at, after_ms = self.plan.start_at, max(at_ms, self._passed_ms)
+        if start_at is not None and start_at >= at_ms and start_at > self._passed_ms:
+            after_ms = start_at - 1
+        self._aim(self._calendar().after(after_ms))
+
+    def move_next(self, to_ms: int) -> None:
+        """The slots that it is moved past have no run."""
+        assert self._slot is not None
+        self._slot, self.next_at = max(self._slot, to_ms), to_ms
+
+    def follow(self, plan: Plan, at_ms: int) -> None:
+        """The next time stays as it is unless the change concerns it."""
+        old, self.plan = self.plan, plan
+        if (old.every_ms, old.start_at) != (plan.every_ms, plan.start_at):
+            self._origin_ms, self._slot = at_ms, None
+        if self._slot is None or (old.cron, old.timezone) != (plan.cron, plan.timezone):
+            self.restart(at_ms)
+        elif old.jitter_ms != plan.jitter_ms or self._slot > self._end_ms():
+            self._aim(self._slot)
+        self._end_if_spent()
+
+    def _take(self, until_ms: int, keep: int) -> tuple[list[int], int]:
+        """It looks back from the end, so its work is bounded however many times there are."""
+        if not self.is_due(until_ms):
+            return [], 0
+        first, calendar = self._slot, self._calendar()
+        assert first is not None
+        latest_first = takewhile(lambda slot: slot > first, calendar.until(min(until_ms, self._end_ms())))
+        slots = list(islice(chain(latest_first, [first]), keep + CATCH_UP_COUNT_MAX + 1))
+        if self._due_at(slots[0]) > until_ms:
+            del slots[0]
+        times = [self._due_at(slot) for slot in slots[: keep or 1]]
+        self._passed_ms = times[0]
+        self._aim(calendar.after(slots[0]))
+        return times[:keep][::-1], min(len(slots[keep:]), CATCH_UP_COUNT_MAX)
+
+    def _aim(self, slot: int | None) -> None:
+        self._slot = self.next_at = None
+        if slot is not None and slot <= self._end_ms():
+            self._slot, self.next_at = slot, self._due_at(slot)
+
+    def _due_at(self, slot: int) -> int:
+        """Jitter is drawn from the task's name and the slot, and ends before the following slot."""
+        if slot == self._slot and self.next_at is not None:
+            return self.next_at
+        if not self.plan.jitter_ms:
+            return slot
+        following = min(self._calendar().after(slot) or TIME_MAX_MS + 1, TIME_MAX_MS + 1)
+        chance = int.from_bytes(blake2b("{}/{}/{}".format(*self._name, slot).encode(), digest_size=8).digest())
+        return slot + chance % min(self.plan.jitter_ms + 1, following - slot)
+
+    def _end_if_spent(self) -> None:
+        if self.plan.max_runs is not None and self.runs >= self.plan.max_runs:
+            self._aim(None)
+            self.owed.clear()
+
+    def _end_ms(self) -> int:
+        return TIME_MAX_MS if self.plan.end_at is None else self.plan.end_at
+
+    def _calendar(self) -> Cron | Interval:
+        plan = self.plan
+        if plan.cron is not None:
+            return cron_of(plan.cron, plan.timezone)
+        assert plan.every_ms is not None
+        return Interval(self._origin_ms if plan.start_at is None else plan.start_at, plan.every_ms)

@@ -1,0 +1,17 @@
+"""An app with a schedule, for the tests' workers."""
+
+import asyncio
+from pathlib import Path
+
+from dueline import App, Retry, Run
+from tests.support.notes import note
+
+app = App()
+
+
+@app.cron("* * * * * *", lease=3, retry=Retry(max_attempts=1))
+async def beat(run: Run):
+    """It hangs while the test keeps the file `hang`."""
+    note(run)
+    while Path("hang").exists():
+        await asyncio.sleep(0.05)

@@ -1,0 +1,338 @@
+"""Recurring tasks in one partition of the core."""
+
+import pytest
+
+from dueline.core import MemoryTable
+from dueline_topics.times import parse_time
+from tests.support.desk import HOUR, MINUTE, Desk, T
+
+DAY = 24 * HOUR
+MIDNIGHT = parse_time("2031-01-15T00:00:00Z")
+HANDLER = {"target": {"type": "handler", "name": "work"}, "lease_ms": 100 * DAY}
+
+
+@pytest.fixture
+def desk():
+    return Desk()
+
+
+def times(published, origin=T):
+    return [execution["execute_at"] - origin for execution in published.executions]
+
+
+def shown(desk, at, *names):
+    task = desk.ask("get", "s", at)["task"]
+    return tuple(task.get(name) for name in names)
+
+
+def start(desk, offer, at):
+    grant = desk.ask("start", "s", at, run_id=offer["run_id"])
+    return {"run_id": offer["run_id"], "lease_token": grant["lease_token"]}
+
+
+def running(desk, **fields):
+    """A schedule of every 10 s whose first run has started."""
+    desk.ask("schedule", "s", every_ms=10_000, **HANDLER | fields)
+    [offer] = desk.tick(T + 10_000).executions
+    return start(desk, offer, T + 10_000)
+
+
+def finish(desk, lease, at, outcome="succeeded", **fields):
+    return desk.send("finish", "s", at, **lease, outcome=outcome, **fields)
+
+
+def test_an_interval_does_not_drift_and_each_run_has_its_own_id(desk):
+    assert desk.ask("schedule", "s", every_ms=1_000, payload={"n": 1})["execute_at"] == T + 1_000
+    executions = [each for at in (999, 1_400, 2_999, 7_001) for each in desk.tick(T + at).executions]
+    assert [each["execute_at"] - T for each in executions] == list(range(1_000, 8_000, 1_000))
+    assert len({each["run_id"] for each in executions}) == 7
+    assert {each["payload"]["n"] for each in executions} == {1}
+    assert shown(desk, T + 7_001, "execute_at", "runs", "last_run_at", "last_outcome") == (
+        (T + 8_000, 7, T + 7_000, "emitted")
+    )
+
+
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        ({"start_at": T + 2_500, "end_at": T + 4_500}, [2_500, 3_500, 4_500]),
+        ({"start_at": T, "max_runs": 2}, [0, 1_000]),
+        ({"start_at": T - 2_500, "max_runs": 2}, [500, 1_500]),
+    ],
+)
+def test_bounds_end_a_schedule_and_free_its_id(desk, bounds, expected):
+    desk.ask("schedule", "s", every_ms=1_000, **bounds)
+    assert times(desk.tick(T + 30_000)) == expected
+    assert shown(desk, T + 30_000, "state", "execute_at") == ("exhausted", None)
+    assert (
+        desk.ask("schedule", "s", T + 30_000, every_ms=1_000, **bounds, on_conflict="replace")["state"] == "exhausted"
+    )
+    assert desk.ask("schedule", "s", T + 30_000, delay_ms=5)["ok"]
+
+
+@pytest.mark.parametrize(
+    "never",
+    [{"cron": "*/30 2 8-14 3 */7", "timezone": "America/New_York"}, {"every_ms": 1_000, "end_at": T + 999}],
+)
+def test_a_schedule_with_no_time_to_come_is_refused(desk, never):
+    assert "is to come" in desk.ask("schedule", "s", **never)["error"]["message"]
+
+
+@pytest.mark.parametrize("jitter_ms", [300, HOUR])
+def test_jitter_is_repeatable_and_keeps_every_run_in_its_slot(jitter_ms):
+    def offsets(task_id, ticks):
+        desk = Desk()
+        desk.ask("schedule", task_id, every_ms=1_000, jitter_ms=jitter_ms, max_runs=50, misfire="run_all")
+        due = [time for at in ticks for time in times(desk.tick(T + at))]
+        return [time - 1_000 * number for number, time in enumerate(due, 1)]
+
+    steady = offsets("a", range(0, 52_000, 250))
+    assert len(steady) == 50
+    assert 0 <= min(steady) < 100 < 200 < max(steady) <= min(jitter_ms, 999)
+    assert offsets("a", [90_000]) == steady != offsets("b", [90_000])
+
+
+@pytest.mark.parametrize(
+    ("misfire", "hours", "missed"), [("run_once", [150], 149), ("run_all", range(51, 151), 50), ("skip", [], 150)]
+)
+def test_misfire(desk, misfire, hours, missed):
+    desk.ask("schedule", "s", every_ms=HOUR, misfire=misfire)
+    back = T + 150 * HOUR + MINUTE + 1
+    assert times(desk.tick(back)) == [hour * HOUR for hour in hours]
+    assert shown(desk, back, "missed", "runs", "execute_at") == (missed, len(hours), T + 151 * HOUR)
+    assert times(desk.tick(T + 151 * HOUR + MINUTE)) == [151 * HOUR]
+
+
+def test_after_two_hours_down_each_schedule_catches_up_once_and_carries_on(desk):
+    desk.ask("schedule", "s", MIDNIGHT + 690 * MINUTE, cron="* * * * *")
+    desk.ask("schedule", "noon", MIDNIGHT + 690 * MINUTE, cron="30 12 * * *")
+    back = MIDNIGHT + 810 * MINUTE + 5_000
+    caught_up = desk.tick(back)
+    assert list(zip(caught_up.ids, times(caught_up, MIDNIGHT), strict=True)) == [
+        ("noon", 750 * MINUTE),
+        ("s", 809 * MINUTE),
+        ("s", 810 * MINUTE),
+    ]
+    assert shown(desk, back, "missed") == (118,)
+    assert desk.ask("get", "noon", back)["task"]["execute_at"] == MIDNIGHT + DAY + 750 * MINUTE
+
+
+@pytest.mark.parametrize("trigger", [{"cron": "* * * * * *"}, {"every_ms": 1_000}])
+@pytest.mark.parametrize(("target", "runs"), [({}, 62), (HANDLER, 1)])
+def test_ten_years_are_caught_up_in_a_bounded_step(desk, trigger, target, runs):
+    desk.ask("schedule", "s", **trigger, **target)
+    later = T + 3_650 * DAY
+    assert len(desk.tick(later).executions) == runs
+    assert shown(desk, later, "missed", "execute_at") == (1_000, later + 1_000)
+
+
+def test_a_time_fires_once_though_the_clock_steps_back_and_the_schedule_is_edited(desk):
+    desk.ask("schedule", "s", MIDNIGHT - 5_000, cron="* * * * *")
+    assert times(desk.tick(MIDNIGHT), MIDNIGHT) == [0]
+    desk.tick(MIDNIGHT - 2_000)
+    edited = desk.ask("schedule", "s", MIDNIGHT - 1_000, cron="*/2 * * * *", on_conflict="replace")
+    assert (edited["execute_at"], desk.tick(MIDNIGHT + 1).executions) == (MIDNIGHT + 2 * MINUTE, [])
+
+
+def test_a_run_that_an_agents_death_made_late_keeps_its_time(desk):
+    desk.ask("schedule", "s", MIDNIGHT, cron="0 4 * * *")
+    desk.tick(MIDNIGHT + 4 * HOUR - 2_000)
+    desk.restart(MemoryTable())
+    assert times(desk.tick(MIDNIGHT + 4 * HOUR + 7_000), MIDNIGHT) == [4 * HOUR]
+
+
+def test_a_schedules_runs_take_their_places_in_the_order(desk):
+    desk.ask("schedule", "s", every_ms=1_000)
+    for task_id, delay_ms, priority in [("s-", 2_000, 0), ("b", 2_500, 0), ("urgent", 3_000, 1)]:
+        desk.ask("schedule", task_id, delay_ms=delay_ms, priority=priority)
+    assert desk.tick(T + 3_000).ids == ["urgent", "s", "s", "s-", "b", "s"]
+
+
+def test_a_manual_poll_counts_runs_and_not_the_catch_up():
+    desk = Desk(manual=True)
+    desk.ask("schedule", "s", every_ms=HOUR, misfire="run_all")
+    desk.append({"type": "poll", "current_time": 10 * HOUR, "max_tasks": 3})
+    assert times(desk.run(), 0) == [HOUR, 2 * HOUR, 3 * HOUR]
+
+
+@pytest.mark.parametrize(
+    ("overlap", "meanwhile", "afterwards", "skipped"),
+    [("skip", [], [], 3), ("buffer", [], [20_000], 2), ("allow", [20_000, 30_000, 40_000], [], 0)],
+)
+def test_overlap(desk, overlap, meanwhile, afterwards, skipped):
+    lease, opened = running(desk, overlap=overlap), []
+    for at in (T + 20_000, T + 30_000, T + 40_000):
+        offered = desk.tick(at)
+        opened += times(offered)
+        for offer in offered.executions:
+            start(desk, offer, at)
+    assert (opened, times(finish(desk, lease, T + 45_000))) == (meanwhile, afterwards)
+    assert shown(desk, T + 45_000, "skipped", "last_outcome") == (skipped, "succeeded")
+
+
+def test_cancel_previous_interrupts_a_running_run_and_cancels_a_waiting_one(desk):
+    lease = running(desk, overlap="cancel_previous")
+    [second] = desk.tick(T + 20_000).executions
+    assert desk.ask("heartbeat", "s", T + 21_000, **lease)["stop"]
+    assert finish(desk, lease, T + 22_000, "failed").events[0]["state"] == "canceled"
+    [third] = [each for each in desk.tick(T + 45_000).executions if each["run_id"] != second["run_id"]]
+    assert desk.ask("start", "s", T + 45_000, run_id=second["run_id"])["error"]["code"] == "not_offered"
+    [open_runs, skipped] = shown(desk, T + 45_000, "open_runs", "skipped")
+    assert ([each["run_id"] for each in open_runs], third["execute_at"], skipped) == ([third["run_id"]], T + 40_000, 1)
+
+
+@pytest.mark.parametrize(("payload", "most"), [(1, 100), ("x" * 250_000, 16)], ids=["small", "large"])
+def test_open_runs_are_capped(desk, payload, most):
+    desk.ask("schedule", "s", every_ms=100, overlap="allow", payload=payload, **HANDLER)
+    desk.tick(T + 15_000)
+    open_runs, skipped = shown(desk, T + 15_000, "open_runs", "skipped")
+    assert (len(open_runs), skipped) == (most, 150 - most)
+    assert desk.ask("trigger", "s", T + 15_000)["error"]["code"] == "rate_limited"
+
+
+@pytest.mark.parametrize("overlap", ["skip", "buffer", "cancel_previous"])
+def test_run_all_gives_a_handler_every_missed_time_in_turn(desk, overlap):
+    desk.ask("schedule", "s", every_ms=HOUR, misfire="run_all", overlap=overlap, **HANDLER)
+    back, ran = T + 4 * HOUR, []
+    published = desk.tick(back)
+    while published.executions:
+        [offer] = published.executions
+        ran += times(published)
+        published = finish(desk, start(desk, offer, back), back)
+    assert ran == [HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR]
+
+
+def test_a_run_is_retried_under_its_id_and_its_failure_does_not_end_the_schedule(desk):
+    lease = running(desk, retry={"max_attempts": 2, "initial_ms": 12_000, "jitter_ratio": 0})
+    finish(desk, lease, T + 11_000, "failed", error="first")
+    assert desk.tick(T + 20_000).executions == []
+    assert shown(desk, T + 20_000, "attempt", "last_error", "skipped") == (1, "first", 1)
+    [again] = desk.tick(T + 23_000).executions
+    assert again["run_id"] == lease["run_id"]
+    finish(desk, start(desk, again, T + 23_000), T + 24_000, "failed", error="second")
+    assert shown(desk, T + 24_000, "state", "last_outcome", "last_error") == ("pending", "failed", "second")
+    assert times(desk.tick(T + 30_000)) == [30_000]
+
+
+def test_firing_resumes_after_the_worker_and_the_agent_die_in_mid_run(desk):
+    running(desk, lease_ms=3_000, retry={"max_attempts": 1})
+    desk.restart(MemoryTable())
+    assert [times(desk.tick(T + at)) for at in (21_000, 24_000, 30_000)] == [[], [], [30_000]]
+
+
+@pytest.mark.parametrize("target", [{}, HANDLER])
+def test_start_within_applies_to_each_run(desk, target):
+    desk.ask("schedule", "s", every_ms=10_000, start_within_ms=1_000, **target)
+    assert desk.tick(T + 15_000).executions == []
+    assert shown(desk, T + 15_000, "state", "last_outcome") == ("pending", "expired")
+    assert times(desk.tick(T + 20_500)) == [20_000]
+
+
+def test_a_pause_lets_times_pass_and_a_resume_does_not_fire_for_them(desk):
+    desk.ask("schedule", "s", every_ms=10_000)
+    assert [desk.ask("pause", "s", T + 1)["state"] for _ in range(2)] == ["paused"] * 2
+    assert desk.tick(T + 55_000).executions == []
+    triggered = desk.send("trigger", "s", T + 55_000, reply_to="me")
+    assert [each["run_id"] for each in triggered.executions] == [triggered.replies[0]["run_id"]]
+    assert shown(desk, T + 55_000, "state", "execute_at", "runs") == ("paused", None, 0)
+    assert desk.ask("resume", "s", T + 55_000)["execute_at"] == T + 60_000
+    assert times(desk.tick(T + 60_000)) == [60_000]
+
+
+def test_a_trigger_respects_overlap_and_leaves_the_next_time(desk):
+    lease = running(desk)
+    assert desk.ask("trigger", "s", T + 11_000)["error"]["code"] == "already_running"
+    finish(desk, lease, T + 12_000)
+    assert times(desk.send("trigger", "s", T + 13_000)) == [13_000]
+    assert shown(desk, T + 13_000, "execute_at") == (T + 20_000,)
+
+
+@pytest.mark.parametrize(
+    ("to_ms", "expected"),
+    [(3_000, [3_000, 20_000, 30_000]), (25_000, [25_000, 30_000]), (-DAY, [1_000, 20_000, 30_000])],
+)
+def test_a_reschedule_moves_only_the_next_run(desk, to_ms, expected):
+    desk.ask("schedule", "s", every_ms=10_000)
+    desk.ask("reschedule", "s", T + 1_000, execute_at=T + to_ms)
+    assert times(desk.tick(T + 30_000)) == expected
+
+
+def test_an_edit_never_fires_for_the_past(desk):
+    desk.ask("schedule", "s", MIDNIGHT, cron="0 9 * * *")
+    desk.tick(MIDNIGHT + 9 * HOUR)
+    edited = desk.send("schedule", "s", MIDNIGHT + 14 * HOUR, cron="0 11 * * *", on_conflict="replace")
+    assert edited.executions == desk.tick(MIDNIGHT + 35 * HOUR - 1).executions == []
+    assert times(desk.tick(MIDNIGHT + 35 * HOUR), MIDNIGHT) == [35 * HOUR]
+    assert shown(desk, MIDNIGHT + 35 * HOUR, "runs", "missed") == (2, 0)
+
+
+@pytest.mark.parametrize("target", [{}, HANDLER])
+def test_an_edit_in_a_backlog_does_not_cost_the_run_that_was_due_before_it(desk, target):
+    desk.ask("schedule", "s", MIDNIGHT, cron="0 9 * * *", **target)
+    desk.ask("schedule", "s", MIDNIGHT + 9 * HOUR + 5_000, cron="0 11 * * *", on_conflict="replace", **target)
+    assert times(desk.tick(MIDNIGHT + 9 * HOUR + 9_000), MIDNIGHT) == [9 * HOUR]
+
+
+def test_an_edit_changes_later_runs_and_keeps_the_phase_and_the_count(desk):
+    lease = running(desk, payload="old", max_runs=2)
+    fields = {"every_ms": 10_000, "max_runs": 2, **HANDLER}
+    desk.ask("schedule", "s", T + 11_000, **fields, payload="new", on_conflict="replace")
+    [retried] = finish(desk, lease, T + 12_000, "failed", retry_after_ms=0).executions
+    finish(desk, start(desk, retried, T + 12_000), T + 12_000)
+    [second] = desk.tick(T + 20_000).executions
+    assert (retried["payload"], second["payload"], second["execute_at"]) == ("old", "new", T + 20_000)
+    finish(desk, start(desk, second, T + 20_000), T + 21_000)
+    assert shown(desk, T + 21_000, "state") == ("exhausted",)
+
+
+def test_declaring_an_unchanged_schedule_again_changes_nothing(desk):
+    fields = {"every_ms": 10_000, "jitter_ms": 5_000, "max_runs": 9, "on_conflict": "replace"}
+    desk.ask("schedule", "s", **fields)
+    desk.tick(T + 16_000)
+    desk.ask("reschedule", "s", T + 16_000, delay_ms=HOUR, priority=4)
+    desk.ask("pause", "s", T + 16_000)
+    before = desk.table.get(b"tdefault/s")
+    again = desk.send("schedule", "s", T + 17_000, **fields, overlap="skip", reply_to="me")
+    assert (again.replies[0]["state"], again.events, desk.table.get(b"tdefault/s")) == ("paused", [], before)
+
+
+def test_a_cancel_lets_a_running_attempt_end_but_not_be_retried(desk):
+    lease = running(desk, overlap="allow")
+    [waiting] = desk.tick(T + 20_000).executions
+    assert desk.ask("cancel", "s", T + 21_000)["state"] == "canceled"
+    assert desk.ask("start", "s", T + 21_000, run_id=waiting["run_id"])["error"]["code"] == "not_offered"
+    assert desk.tick(T + DAY).executions == []
+    assert not desk.ask("heartbeat", "s", T + DAY, **lease)["stop"]
+    assert desk.ask("cancel", "s", T + DAY, interrupt=True)["ok"]
+    assert desk.ask("heartbeat", "s", T + DAY, **lease)["stop"]
+    assert finish(desk, lease, T + DAY, "failed").events[0]["state"] == "canceled"
+    desk.tick(T + DAY + 1_000)
+    assert desk.table.scan(b"d", b"u", 9) == []
+
+
+def test_a_schedule_made_again_does_not_overlap_the_canceled_ones_run(desk):
+    lease = running(desk)
+    desk.ask("cancel", "s", T + 11_000)
+    desk.ask("schedule", "s", T + 11_000, every_ms=10_000, **HANDLER)
+    assert desk.tick(T + 21_000).executions == []
+    finish(desk, lease, T + 22_000)
+    assert times(desk.tick(T + 31_000)) == [31_000]
+
+
+def test_one_off_tasks_and_schedules_replace_each_other_and_refuse_each_others_commands(desk):
+    desk.ask("schedule", "s", delay_ms=1_000)
+    for kind in ("pause", "resume", "trigger"):
+        assert "is not recurring" in desk.ask(kind, "s")["error"]["message"]
+    desk.ask("schedule", "s", every_ms=2_000, on_conflict="replace")
+    assert "`trigger`" in desk.ask("retry", "s")["error"]["message"]
+    assert times(desk.tick(T + 2_000)) == [2_000]
+    desk.ask("schedule", "s", T + 2_000, delay_ms=3_000, on_conflict="replace")
+    assert times(desk.tick(T + 30_000)) == [5_000]
+
+
+def test_the_row_does_not_grow_with_its_runs(desk):
+    desk.ask("schedule", "s", every_ms=10)
+    desk.tick(T + 100)
+    size = len(desk.table.get(b"tdefault/s"))
+    assert len(desk.tick(T + 10_000).executions) == 990
+    assert len(desk.table.get(b"tdefault/s")) == size
