@@ -30,8 +30,9 @@ _COMMANDS_PER_CYCLE_MAX: Final = 8_000
 _CHANGES_PER_TRANSACTION_MAX: Final = 8_000
 _BYTES_PER_TRANSACTION_MAX: Final = 8 * MIB
 
-# How soon the loop notices a rebalance or a signal, and the end of work in the background.
-_IDLE_WAIT_MS: Final = 100
+# How soon the loop notices a rebalance or a signal, a change to the topics, and the end of work in the background.
+_READ_WAIT_MS: Final = 100
+_IDLE_WAIT_MS: Final = 500
 _BACKGROUND_WAIT_MS: Final = 5
 
 log = logging.getLogger("dueline.scheduler")
@@ -45,7 +46,7 @@ class Agent:
         """Set once every partition that the group first gave this agent is running."""
         self._settings = settings
         self._state_dir = state_dir
-        self._wait_ms = 0
+        self._wake_at_ms = 0
         self._has_served = False
 
     def run(self, stop: threading.Event) -> None:
@@ -84,32 +85,40 @@ class Agent:
                 self._cycle()
 
     def _cycle(self) -> None:
-        self._read()
+        has_read = self._read()
         is_restoring = self._seats.step()
+        if not (has_read or self._seats.is_busy or monotonic_ms() >= self._wake_at_ms):
+            return
         self._queues.step()
         self._commit(self._decide())
-        self._wait_ms = self._tick()
-        if self._look_ahead() or is_restoring:
-            self._wait_ms = 0
+        local_ms = monotonic_ms()
+        wait_ms = self._tick(local_ms)
+        if self._look_ahead() or is_restoring or self._has_work():
+            wait_ms = 0
         elif self._seats.is_busy or self._queues.is_busy:
-            self._wait_ms = min(self._wait_ms, _BACKGROUND_WAIT_MS)
+            wait_ms = min(wait_ms, _BACKGROUND_WAIT_MS)
         elif self._seats.running:
             self.is_ready.set()
+        self._wake_at_ms = local_ms + wait_ms
 
-    def _read(self) -> None:
-        """Wait for commands, unless there is work already, and put a bounded number in the inboxes."""
-        seats = self._seats.running
+    def _has_work(self) -> bool:
+        return any(seat.unsent is None and seat.partition.has_work() for seat in self._seats.running.values())
+
+    def _read(self) -> bool:
+        """Wait a little for commands, and put a bounded number in the inboxes. False if none came."""
+        seats, has_read = self._seats.running, False
+        wait_ms = max(0, min(self._wake_at_ms - monotonic_ms(), _READ_WAIT_MS))
         room = _COMMANDS_PER_CYCLE_MAX - sum(len(seat.partition.inbox) for seat in seats.values())
-        if any(seat.unsent is None and seat.partition.has_work() for seat in seats.values()):
-            self._wait_ms = 0
         if room <= 1:
-            time.sleep(min(self._wait_ms, _BACKGROUND_WAIT_MS) / 1000)
-            return
-        for number, messages in self._seats.commands.read(room, self._wait_ms / 1000):
+            time.sleep(min(wait_ms, _BACKGROUND_WAIT_MS) / 1000)
+            return False
+        for number, messages in self._seats.commands.read(room, wait_ms / 1000):
+            has_read = True
             if seats[number].receive(messages):
                 self._seats.seek(seats[number])
             else:
                 self._seats.recover(number)
+        return has_read
 
     def _decide(self) -> Iterator[tuple[int, Outbox]]:
         """Apply commands and fire timers in memory. Partitions take turns if one transaction cannot hold all."""
@@ -134,9 +143,8 @@ class Agent:
         for seat in self._seats.running.values():
             seat.prepare()
 
-    def _tick(self) -> int:
+    def _tick(self, local_ms: int) -> int:
         """Send the ticks that are needed. Returns how long the loop may sleep."""
-        local_ms = monotonic_ms()
         tickers = [seat.ticker for seat in self._seats.running.values() if seat.ticker]
         return min([_IDLE_WAIT_MS, *(ticker.step(local_ms) for ticker in tickers)])
 

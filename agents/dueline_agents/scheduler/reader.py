@@ -1,11 +1,15 @@
 """Reads chosen partitions of one topic from chosen offsets."""
 
+import contextlib
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Final
 
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import KafkaException, Message, TopicPartition
 
 from dueline.kafka import Contact, close_consumer
+
+_LOOK_UP_S: Final = 0.5
 
 
 class Reader:
@@ -13,6 +17,7 @@ class Reader:
 
     def __init__(self, contact: Contact, topic: str, *, fetch_wait_ms: int) -> None:
         self._topic = topic
+        self._size = 0
         self._reading: set[int] = set()
         self._undisturbed: set[int] = set()
         self._consumer = contact.consumer(
@@ -20,6 +25,8 @@ class Reader:
         )
 
     def start(self, number: int, offset: int) -> None:
+        if not self._reading or number >= self._size:
+            self._look_up()
         self.stop(number)
         self._consumer.incremental_assign([TopicPartition(self._topic, number, offset)])
         self._reading.add(number)
@@ -42,3 +49,8 @@ class Reader:
 
     def close(self) -> None:
         close_consumer(self._consumer)
+
+    def _look_up(self) -> None:
+        """librdkafka would leave a partition that it has not heard of until its next scan, a second later."""
+        with contextlib.suppress(KafkaException):
+            self._size = len(self._consumer.list_topics(self._topic, _LOOK_UP_S).topics[self._topic].partitions)
