@@ -1,4 +1,4 @@
-# One broker, two scheduler agents, and a worker for one of the examples. From the host, Kafka is at localhost:9092.
+# One broker, two scheduler agents, a runner, and a worker for one of the examples. From the host, Kafka is at localhost:9092.
 name: dueline
 
 x-dueline: &dueline
@@ -9,6 +9,9 @@ x-dueline: &dueline
 x-scheduler: &scheduler
   <<: *dueline
   command: [scheduler]
+  environment:
+    DUELINE_BROKERS: kafka:19092
+    DUELINE_ALLOW_TOPICS: ${DUELINE_ALLOW_TOPICS:-}
   restart: unless-stopped
   stop_grace_period: 30s
   depends_on:
@@ -75,6 +78,19 @@ services:
     working_dir: /app
     volumes:
       - ./examples:/app:ro
+    restart: unless-stopped
+    stop_grace_period: 40s
+    depends_on:
+      init:
+        condition: service_completed_successfully
+
+  runner:
+    <<: *dueline
+    command: [runner]
+    environment:
+      DUELINE_BROKERS: kafka:19092
+      DUELINE_WEBHOOK_SECRET: ${DUELINE_WEBHOOK_SECRET:-}
+      DUELINE_ALLOW_HOSTS: ${DUELINE_ALLOW_HOSTS:-}
     restart: unless-stopped
     stop_grace_period: 40s
     depends_on:

@@ -59,18 +59,21 @@ class Rig(contextlib.ExitStack):
         )
         self.callback(self._producer.close)
 
-    def start_agent(self, name=None):
-        log = self._folder / f"agent-{next(self._numbers)}.log"
-        folder = self._folder / (name or log.stem)
-        flags = ["--brokers", self.settings.brokers, "--namespace", self.settings.namespace, "--state-dir", folder]
-        agent = Server([*DUELINE, "scheduler", *flags], log)
-        self.callback(agent.kill)
-        return agent.await_log("Running")
+    def command(self, *words):
+        return [*DUELINE, *words, "--brokers", self.settings.brokers, "--namespace", self.settings.namespace]
+
+    def serve(self, name, command):
+        server = Server(command, self._folder / f"{name}.log")
+        self.callback(server.kill)
+        return server
+
+    def start_agent(self, name=None, *flags):
+        log = f"agent-{next(self._numbers)}"
+        command = self.command("scheduler", "--state-dir", self._folder / (name or log), *flags)
+        return self.serve(log, command).await_log("Running")
 
     def start_worker(self, *flags):
-        flags = ["--brokers", self.settings.brokers, "--namespace", self.settings.namespace, *flags]
-        worker = Server([*DUELINE, "worker", "benchmarks.handlers:app", *flags], self._folder / "worker.log")
-        self.callback(worker.kill)
+        worker = self.serve("worker", self.command("worker", "benchmarks.handlers:app", *flags))
         self.run("empty")
         return worker
 

@@ -6,6 +6,9 @@ from dueline.errors import ConfigError, DuelineError, InvalidCommand, NoAnswer, 
 from dueline.run import Fail, RetryAfter, Run
 from dueline.scheduler import TaskScheduler
 from dueline_topics import Code, Execution, OpenRun, Reply, Retry, State, Task
+from dueline_topics import MessageTarget as Message
+from dueline_topics import ScriptTarget as Script
+from dueline_topics import WebhookTarget as Webhook
 
 __all__ = [
     "App",
@@ -18,6 +21,7 @@ __all__ = [
     "Fail",
     "Handler",
     "InvalidCommand",
+    "Message",
     "NoAnswer",
     "NotStored",
     "OpenRun",
@@ -26,8 +30,10 @@ __all__ = [
     "Retry",
     "RetryAfter",
     "Run",
+    "Script",
     "State",
     "Task",
     "TaskScheduler",
     "Unreachable",
+    "Webhook",
 ]

@@ -14,6 +14,7 @@ from dueline.core import Policy
 from dueline.durations import as_timedelta, milliseconds, parse_duration
 from dueline.errors import ConfigError
 from dueline_topics import Names
+from dueline_topics.allowance import AllowedTopics, check_pattern
 
 _PREFIX: Final = "DUELINE_"
 _DEFAULT_FILE: Final = Path("dueline.toml")
@@ -66,8 +67,21 @@ def _folder(value: Any) -> Path:
     return Path(value).expanduser()
 
 
-def _setting(default: Any, read: Callable[[Any], Any]) -> Any:
-    return field(default=default, metadata={"read": read})
+def _words(value: object) -> tuple[str, ...]:
+    """The error must not quote the value, which may be a secret."""
+    if isinstance(value, str):
+        return tuple(value.replace(",", " ").split())
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
+        raise ValueError("give a list of strings")
+    return tuple(value)
+
+
+def _patterns(value: object) -> tuple[str, ...]:
+    return tuple(map(check_pattern, _words(value)))
+
+
+def _setting(default: Any, read: Callable[[Any], Any], *, is_secret: bool = False) -> Any:
+    return field(default=default, repr=not is_secret, metadata={"read": read})
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +102,11 @@ class Settings:
     resize_grace: timedelta = _setting(timedelta(minutes=6), _duration)
     create_topics: bool = _setting(True, _switch)
     queues_max: int = _setting(100, _count)
+    allow_topics: tuple[str, ...] = _setting((), _patterns)
+    allow_hosts: tuple[str, ...] = _setting((), _words)
+    webhook_secret: tuple[str, ...] = _setting((), _words, is_secret=True)
+    scripts_dir: Path | None = _setting(None, _folder)
+    allow_scripts: tuple[str, ...] = _setting((), _words)
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -100,7 +119,9 @@ class Settings:
         finished_ms, failed_ms, keys_ms = map(milliseconds, kept)
         # The manual clock would never reach the end of a grace.
         grace_ms = 0 if self.manual_clock else milliseconds(self.resize_grace)
-        return Policy(finished_ms, failed_ms, keys_ms, grace_ms, self.manual_clock)
+        return Policy(
+            finished_ms, failed_ms, keys_ms, grace_ms, self.manual_clock, AllowedTopics(self.names, self.allow_topics)
+        )
 
     @property
     def manual_clock(self) -> bool:

@@ -18,13 +18,13 @@ from dueline.client import Client
 from dueline.client.encoding import time_field
 from dueline.client.link import Link, Sender, Steps
 from dueline.client.session import Sendable
-from dueline.core import Budget, Checkpoint, MemoryTable, Partition, Record
+from dueline.core import Budget, Checkpoint, MemoryTable, Opening, Partition, Record
 from dueline.durations import Duration, milliseconds
 from dueline.errors import ConfigError
 from dueline.run import Run
 from dueline.settings import Settings
-from dueline.worker.call import LogCapture, call_handler
-from dueline_topics import Command, Event, Execution, Offer, Reply, Schedule, Start
+from dueline.worker.call import LogCapture, Report, call_handler
+from dueline_topics import Command, Event, Execution, HandlerTarget, Offer, Reply, Schedule, Start
 from dueline_topics.private import Layout, Tick, Window
 from dueline_topics.times import parse_time
 
@@ -43,10 +43,11 @@ class Harness(Link):
 
     def __init__(self, app: App, now: datetime | None = None) -> None:
         app.check()
-        super().__init__(Settings())
+        super().__init__(Settings(allow_topics=("*",)))
         self.client = Client.on(self)
         self.executions: list[Execution] = []
-        """What tasks without a handler have emitted."""
+        """What tasks without a handler have emitted. Webhooks, scripts and messages are only listed here, with their
+        `target`, and count as successes."""
         self.events: list[Event] = []
         self._app = app
         self._now_ms = parse_time(time_field("now", now or datetime.now(UTC)) or 0)
@@ -54,7 +55,7 @@ class Harness(Link):
         self._offsets = itertools.count()
         self._offers: deque[Offer] = deque()
         self._table = MemoryTable()
-        self._outlets: dict[str, bool] = {}
+        self._outlets: dict[str, Opening | None] = {}
         checkpoint = Checkpoint(layout=Layout(1, 1))
         self._partition = Partition(
             0, self._table, checkpoint, self.settings.policy, Budget(look_ahead_ms=_CENTURY_MS), self._outlets, _TOKEN
@@ -116,10 +117,17 @@ class Harness(Link):
             offer = self._offers.popleft()
             [grant] = self._apply([Start(offer.task_id, offer.run_id, _TOKEN, tenant=offer.tenant)])
             if grant.lease_token and grant.attempt:
-                run = Run(offer.task_id, offer.run_id, grant.attempt, offer.execute_at, offer.tenant, offer.traceparent)
-                call = call_handler(self._app, offer.target.name, offer.payload_json, run, None)
-                self._apply([thread.submit(asyncio.run, call).result().as_finish(offer, grant.lease_token)])
+                self._apply([self._attempt(offer, grant.attempt, thread).as_finish(offer, grant.lease_token)])
         raise RuntimeError("handlers keep scheduling tasks for the present, so time would never move on")
+
+    def _attempt(self, offer: Offer, attempt: int, thread: ThreadPoolExecutor) -> Report:
+        if not isinstance(offer.target, HandlerTarget):
+            self.executions.append(offer)
+            return Report("succeeded")
+        run = Run(offer.task_id, offer.run_id, attempt, offer.execute_at, offer.tenant, offer.traceparent)
+        return thread.submit(
+            asyncio.run, call_handler(self._app, offer.target.name, offer.payload_json, run, None)
+        ).result()
 
     def _apply(self, commands: Sequence[Sendable], traceparent: bytes | None = None) -> list[Reply]:
         with self._lock:
@@ -130,13 +138,15 @@ class Harness(Link):
                 self._partition.inbox.append(record)
                 if isinstance(command, Schedule) and command.target:
                     # With one on offer at a time, the order is the scheduler's, as for a worker with one slot.
-                    self._partition.inbox.append(replace(record, value=json.encode(Window(command.queue, 1))))
+                    self._partition.inbox.append(
+                        replace(record, value=json.encode(Window(command.queue_or_default(), 1)))
+                    )
             replies = []
             while self._partition.has_work():
                 outbox = self._partition.cycle()
                 self._table.write(outbox.writes)
                 for outlet in outbox.outlets - self._outlets.keys():
-                    self._outlets[outlet] = True
+                    self._outlets[outlet] = Opening()
                 self.events += _as_on_the_wire(outbox.events, Event)
                 replies += _as_on_the_wire(outbox.replies[_TOKEN], Reply)
                 for _, execution, trace in outbox.executions:

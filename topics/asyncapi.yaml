@@ -194,7 +194,7 @@ components:
   schemas:
     Schedule:
       title: Schedule
-      description: 'Emit a task, or offer it to its `target`''s workers.
+      description: 'Emit a task, or have its `target` carry it out.
 
 
         Once: at `execute_at`, after `delay_ms`, or now. Or again and again: by `cron`,
@@ -229,11 +229,13 @@ components:
           default: 0
         payload: {}
         queue:
-          description: 1 to 64 ASCII letters, digits, '-' or '_'
-          type: string
-          maxLength: 64
-          pattern: ^[A-Za-z0-9_-]+$(?!\n)
-          default: default
+          anyOf:
+          - description: 1 to 64 ASCII letters, digits, '-' or '_'
+            type: string
+            maxLength: 64
+            pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          - type: 'null'
+          default: null
         start_within_ms:
           anyOf:
           - description: a whole number of milliseconds, from 1 to 253402300799999
@@ -258,7 +260,18 @@ components:
           default: null
         target:
           anyOf:
-          - $ref: '#/components/schemas/HandlerTarget'
+          - anyOf:
+            - $ref: '#/components/schemas/HandlerTarget'
+            - $ref: '#/components/schemas/WebhookTarget'
+            - $ref: '#/components/schemas/ScriptTarget'
+            - $ref: '#/components/schemas/MessageTarget'
+            discriminator:
+              propertyName: type
+              mapping:
+                handler: '#/components/schemas/HandlerTarget'
+                webhook: '#/components/schemas/WebhookTarget'
+                script: '#/components/schemas/ScriptTarget'
+                message: '#/components/schemas/MessageTarget'
           - type: 'null'
           default: null
         retry:
@@ -394,6 +407,79 @@ components:
       required:
       - type
       - name
+      additionalProperties: false
+    WebhookTarget:
+      title: WebhookTarget
+      description: Have a runner send the payload to this URL.
+      type: object
+      properties:
+        type:
+          enum:
+          - webhook
+        url:
+          type: string
+        method:
+          description: POST, PUT, PATCH, DELETE, GET or HEAD
+          enum:
+          - DELETE
+          - GET
+          - HEAD
+          - PATCH
+          - POST
+          - PUT
+          default: POST
+        headers:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+      required:
+      - type
+      - url
+      additionalProperties: false
+    ScriptTarget:
+      title: ScriptTarget
+      description: Have a runner run the program that it knows by this name, with
+        the payload on standard input.
+      type: object
+      properties:
+        type:
+          enum:
+          - script
+        name:
+          type: string
+        args:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - type
+      - name
+      additionalProperties: false
+    MessageTarget:
+      title: MessageTarget
+      description: Have the agent write the payload to this Kafka topic, exactly once.
+      type: object
+      properties:
+        type:
+          enum:
+          - message
+        topic:
+          type: string
+        key:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        headers:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+      required:
+      - type
+      - topic
       additionalProperties: false
     Retry:
       title: Retry
@@ -1106,7 +1192,16 @@ components:
           default: null
         payload: {}
         target:
-          $ref: '#/components/schemas/HandlerTarget'
+          anyOf:
+          - $ref: '#/components/schemas/HandlerTarget'
+          - $ref: '#/components/schemas/WebhookTarget'
+          - $ref: '#/components/schemas/ScriptTarget'
+          discriminator:
+            propertyName: type
+            mapping:
+              handler: '#/components/schemas/HandlerTarget'
+              webhook: '#/components/schemas/WebhookTarget'
+              script: '#/components/schemas/ScriptTarget'
         max_attempts:
           type: integer
         timeout_ms:
@@ -1266,7 +1361,18 @@ components:
         payload: {}
         target:
           anyOf:
-          - $ref: '#/components/schemas/HandlerTarget'
+          - anyOf:
+            - $ref: '#/components/schemas/HandlerTarget'
+            - $ref: '#/components/schemas/WebhookTarget'
+            - $ref: '#/components/schemas/ScriptTarget'
+            - $ref: '#/components/schemas/MessageTarget'
+            discriminator:
+              propertyName: type
+              mapping:
+                handler: '#/components/schemas/HandlerTarget'
+                webhook: '#/components/schemas/WebhookTarget'
+                script: '#/components/schemas/ScriptTarget'
+                message: '#/components/schemas/MessageTarget'
           - type: 'null'
           default: null
         retry:
@@ -1551,7 +1657,18 @@ components:
         payload: {}
         target:
           anyOf:
-          - $ref: '#/components/schemas/HandlerTarget'
+          - anyOf:
+            - $ref: '#/components/schemas/HandlerTarget'
+            - $ref: '#/components/schemas/WebhookTarget'
+            - $ref: '#/components/schemas/ScriptTarget'
+            - $ref: '#/components/schemas/MessageTarget'
+            discriminator:
+              propertyName: type
+              mapping:
+                handler: '#/components/schemas/HandlerTarget'
+                webhook: '#/components/schemas/WebhookTarget'
+                script: '#/components/schemas/ScriptTarget'
+                message: '#/components/schemas/MessageTarget'
           - type: 'null'
           default: null
         retry:

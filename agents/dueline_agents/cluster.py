@@ -46,8 +46,12 @@ class Cluster:
     def partition_count(self) -> int:
         return self._contact.partition_count(self.admin, self._names.commands)
 
+    def topics(self) -> set[str]:
+        """All that this login may see."""
+        return set(self._contact.metadata(self.admin).topics)
+
     def queue_topics(self) -> list[str]:
-        return sorted(filter(self._names.queue_of, self._contact.metadata(self.admin).topics))
+        return sorted(filter(self._names.queue_of, self.topics()))
 
     def smaller_than(self, partitions: int) -> list[str]:
         """The namespace's topics, other than the command topic, that have fewer partitions."""

@@ -11,7 +11,7 @@ from msgspec import EncodeError, Raw, json, to_builtins
 
 from dueline.durations import Duration, milliseconds
 from dueline.errors import InvalidCommand
-from dueline_topics import Command, Finish, HandlerTarget
+from dueline_topics import Command, Finish, HandlerTarget, Target
 from dueline_topics.parsing import TOO_DEEP, Invalid, parse, parse_name
 from dueline_topics.tracing import is_traceparent
 
@@ -66,6 +66,7 @@ def schedule_fields(
     timeout: Duration | None = None,
     lease: Duration | None = None,
     handler: str | None = None,
+    target: Target | None = None,
     every: Duration | None = None,
     start_at: datetime | int | None = None,
     end_at: datetime | int | None = None,
@@ -73,6 +74,8 @@ def schedule_fields(
     **same: Any,
 ) -> dict[str, Any]:
     """From Python's names and types to those on the wire."""
+    if handler is not None and target is not None:
+        raise InvalidCommand("give handler or target, not both")
     return given(
         type="schedule",
         execute_at=time_field("execute_at", execute_at),
@@ -80,7 +83,7 @@ def schedule_fields(
         start_within_ms=duration_field("start_within", start_within),
         timeout_ms=duration_field("timeout", timeout),
         lease_ms=duration_field("lease", lease),
-        target=None if handler is None else HandlerTarget(handler),
+        target=target if handler is None else HandlerTarget(handler),
         every_ms=duration_field("every", every),
         start_at=time_field("start_at", start_at),
         end_at=time_field("end_at", end_at),

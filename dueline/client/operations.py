@@ -20,7 +20,7 @@ from dueline.client.encoding import (
 from dueline.client.link import Link, Steps
 from dueline.core.transitions import FINAL
 from dueline.durations import Duration
-from dueline_topics import Reply, Retry, Task
+from dueline_topics import Reply, Retry, Target, Task
 from dueline_topics.commands import Misfire, Overlap
 
 _WAIT_PAUSE_MIN_S: Final = 0.02
@@ -41,6 +41,7 @@ def schedule(
     on_conflict: Literal["reject", "replace"] = "reject",
     idempotency_key: str | None = None,
     handler: str | None = None,
+    target: Target | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
     lease: Duration | None = None,
@@ -56,8 +57,9 @@ def schedule(
     traceparent: str | None = None,
     wait: bool = True,
 ) -> Steps[Reply]:
-    """Emit a task, or offer it to a `handler`, at `execute_at`, after `delay` or now. False if its id is taken.
+    """Emit a task at `execute_at`, after `delay` or now. False if its id is taken.
 
+    A `handler`'s name, or a `Webhook`, `Script` or `Message` as `target`, has it carried out instead.
     With `cron` or `every`, it is a schedule, and runs again and again.
 
     With `wait=False`, here as elsewhere, the call returns once Kafka has the command. The reply is then true
@@ -75,6 +77,7 @@ def schedule(
         on_conflict=on_conflict,
         idempotency_key=idempotency_key,
         handler=handler,
+        target=target,
         retry=retry,
         timeout=timeout,
         lease=lease,

@@ -4,6 +4,7 @@ A `Partition` takes records and reads a `Table`. It gives back an `Outbox`: the 
 to send. Whoever drives it publishes that atomically, then saves it.
 """
 
+from dueline.core.gates import Opening
 from dueline.core.outbox import Outbox
 from dueline.core.partition import Partition
 from dueline.core.policy import Budget, Policy
@@ -19,6 +20,7 @@ __all__ = [
     "Gap",
     "MemoryTable",
     "NewerFormat",
+    "Opening",
     "Outbox",
     "Partition",
     "Policy",

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from dueline.core import idempotency, schedules
 from dueline.core.journal import Journal
 from dueline.core.record import Record
-from dueline.core.rows import Row, Tracking
+from dueline.core.rows import Mailing, Row, Tracking
 from dueline.core.timetable import Timetable
 from dueline.core.transitions import FINAL
-from dueline_topics import Code, Refusal, Reply, Reschedule, Retry, Schedule, State
-from dueline_topics.commands import LEASE_MS_DEFAULT
+from dueline_topics import Code, MessageTarget, Refusal, Reply, Reschedule, Retry, Schedule, State, WebhookTarget
+from dueline_topics.commands import LEASE_MS_DEFAULT, WEBHOOK_TIMEOUT_MS_DEFAULT
 from dueline_topics.limits import TIME_MAX_MS
 from dueline_topics.records import Change
 
@@ -52,6 +52,8 @@ def in_the_way(row: Row) -> Refusal:
 def _place(journal: Journal, key: bytes, old: Row | None, new: Row, command: Schedule, at_ms: int) -> Row | Refusal:
     if old is not None and command.on_conflict == "replace" and schedules.is_unchanged(old, new):
         return old
+    if new.message is not None and (cause := journal.policy.topics.refusal(new.tenant, new.message.target.topic)):
+        return Refusal(Code.FORBIDDEN, cause)
     if new.execute_at > TIME_MAX_MS:
         return TOO_FAR
     if new.recurrence is not None and new.recurrence.next_at is None:
@@ -88,17 +90,18 @@ def _begin(journal: Journal, key: bytes, ended: Row | None, new: Row) -> Row:
 
 def _declared(command: Schedule, origin: Record, at_ms: int, now_ms: int) -> Row:
     """The row that the command would make of a free id."""
-    run = None
-    if command.target is not None:
-        run = Tracking(
-            command.target, command.retry or Retry(), command.timeout_ms, command.lease_ms or LEASE_MS_DEFAULT
-        )
+    run, message, target = None, None, command.target
+    if isinstance(target, MessageTarget):
+        message = Mailing(target)
+    elif target is not None:
+        timeout_ms = command.timeout_ms or (WEBHOOK_TIMEOUT_MS_DEFAULT if isinstance(target, WebhookTarget) else None)
+        run = Tracking(target, command.retry or Retry(), timeout_ms, command.lease_ms or LEASE_MS_DEFAULT)
     row = Row(
         tenant=command.tenant,
         task_id=command.task_id,
         revision=1,
         state=_PENDING,
-        queue=command.queue,
+        queue=command.queue_or_default(),
         priority=command.priority,
         execute_at=execute_at(command, at_ms),
         start_within_ms=command.start_within_ms,
@@ -110,6 +113,7 @@ def _declared(command: Schedule, origin: Record, at_ms: int, now_ms: int) -> Row
         traceparent=origin.traceparent,
         payload=bytes(command.payload),
         run=run,
+        message=message,
     )
     if command.cron is UNSET and command.every_ms is UNSET:
         return row

@@ -2,28 +2,35 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Final
 
 from dueline.core.rows import Gate
-from dueline_topics.limits import QUEUE_SETTINGS_MAX
-from dueline_topics.names import OFFERS
+from dueline_topics.limits import QUEUE_SETTINGS_MAX, RECORD_BYTES_MAX
+from dueline_topics.names import OFFERS, queue_of_outlet
 from dueline_topics.private import QueueSettings
 
 WINDOW_DEFAULT: Final = 32
 
 
-class Gates:
-    """An outlet is a queue's name for its executions, and that name after `OFFERS` for its offers."""
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """What an outlet's topic takes. It matters only for messages, since dueline's own topics take any execution."""
 
-    def __init__(self, gates: dict[str, Gate], open_outlets: Mapping[str, bool]) -> None:
+    bytes_max: int = RECORD_BYTES_MAX
+    needs_key: bool = False
+
+
+class Gates:
+    def __init__(self, gates: dict[str, Gate], openings: Mapping[str, Opening | None]) -> None:
         self._gates = gates
-        self._open_outlets = open_outlets
+        self._openings = openings
 
     def room(self, outlet: str) -> int:
         """How many due tasks may leave now."""
-        if not self._open_outlets.get(outlet):
+        if not self._openings.get(outlet):
             return 0
-        gate = self._gates.get(outlet.removeprefix(OFFERS))
+        gate = self._gates.get(queue_of_outlet(outlet))
         if gate is not None and gate.is_paused:
             return 0
         if not outlet.startswith(OFFERS):
@@ -31,18 +38,23 @@ class Gates:
         return WINDOW_DEFAULT if gate is None else max(0, (gate.window or WINDOW_DEFAULT) - gate.offered)
 
     def is_known(self, outlet: str) -> bool:
-        return outlet in self._open_outlets
+        return outlet in self._openings
 
     def is_open(self, outlet: str) -> bool:
-        return self._open_outlets.get(outlet, False)
+        return bool(self._openings.get(outlet))
+
+    def opening(self, outlet: str) -> Opening:
+        opening = self._openings[outlet]
+        assert opening is not None, "an outlet that is closed has no room"
+        return opening
 
     def is_paused(self, queue: str) -> bool:
         return queue in self._gates and self._gates[queue].is_paused
 
     def waiting_for(self, outlet: str) -> str:
-        if self.is_paused(outlet.removeprefix(OFFERS)):
+        if self.is_paused(queue_of_outlet(outlet)):
             return "resume"
-        if not self._open_outlets.get(outlet, True):
+        if not self._openings.get(outlet, True):
             return "topic"
         return "worker" if self.is_known(outlet) and not self.room(outlet) else "turn"
 

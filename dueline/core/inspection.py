@@ -1,5 +1,6 @@
 """A partition's report on its queues and its resize."""
 
+from collections import defaultdict
 from math import gcd
 from typing import Final
 
@@ -7,7 +8,7 @@ from dueline.core.handover import Handover
 from dueline.core.journal import Journal
 from dueline.core.rows import Checkpoint
 from dueline_topics import State
-from dueline_topics.names import OFFERS
+from dueline_topics.names import queue_of_outlet
 from dueline_topics.reports import QueueReport, Report
 
 # A report must fit in a record.
@@ -21,6 +22,9 @@ def report(number: int, state: Checkpoint, journal: Journal, handover: Handover)
         return None
     counts = tasks.census.counts(_QUEUES_MAX * len(State))
     names = {queue for queue, _ in counts} | {each.queue for each in journal.gates.settings() if each.is_paused}
+    outlets = defaultdict(list)
+    for outlet in tasks.agenda.queues():
+        outlets[queue_of_outlet(outlet)].append(outlet)
     total = sum(counts.values())
     leaving = (total + resize.moved) * (layout.count - gcd(layout.previous, layout.count)) // layout.count
     sources = handover.arrivals.sources
@@ -31,7 +35,7 @@ def report(number: int, state: Checkpoint, journal: Journal, handover: Handover)
         previous=layout.previous,
         count=layout.count,
         tasks=total,
-        queues=[_queue_report(journal, queue, counts) for queue in sorted(names)[:_QUEUES_MAX]],
+        queues=[_queue_report(journal, queue, outlets[queue], counts) for queue in sorted(names)[:_QUEUES_MAX]],
         moved=resize.moved,
         to_move=max(1, leaving - resize.moved) if handover.departures.is_walking else 0,
         grace_ends_at=resize.adopted_at + journal.policy.resize_grace_ms if gives_away else None,
@@ -41,13 +45,15 @@ def report(number: int, state: Checkpoint, journal: Journal, handover: Handover)
     )
 
 
-def _queue_report(journal: Journal, queue: str, counts: dict[tuple[str, State], int]) -> QueueReport:
+def _queue_report(
+    journal: Journal, queue: str, outlets: list[str], counts: dict[tuple[str, State], int]
+) -> QueueReport:
     agenda = journal.tasks.agenda
     pending, retrying, offered, running, failed = (
         counts.get((queue, state), 0)
         for state in (State.PENDING, State.RETRY_WAIT, State.DISPATCHED, State.RUNNING, State.FAILED)
     )
-    depths = {outlet: depth for outlet in (queue, OFFERS + queue) if (depth := agenda.depth(outlet))}
+    depths = {outlet: depth for outlet in outlets if (depth := agenda.depth(outlet))}
     times = [agenda.floors[outlet].at_ms for outlet in depths]
     if offered and (offer_ms := journal.tasks.census.oldest_offer_ms(queue)) is not None:
         times.append(offer_ms)

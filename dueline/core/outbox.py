@@ -11,6 +11,7 @@ from dueline_topics.commands import Envelope
 from dueline_topics.limits import KEY_BYTES_MAX, KIB, REJECTED_COMMAND_BYTES_MAX
 from dueline_topics.parsing import Invalid
 from dueline_topics.private import Forwarded, Private, Rows, Sealed
+from dueline_topics.redaction import redacted
 
 _PARCEL_BYTES: Final = 64 * KIB
 
@@ -29,7 +30,9 @@ class Outbox:
     next_offset: int = 0
 
     executions: list[tuple[str, Execution, bytes | None]] = field(default_factory=list)
-    """Executions and offers, each with its outlet and its traceparent."""
+    """Executions, offers and messages, each with its outlet and its traceparent."""
+    batch_bytes: dict[str, int] = field(default_factory=dict)
+    """For each topic that a message is for, how many bytes of them one batch may hold."""
     events: list[Event] = field(default_factory=list)
     replies: defaultdict[str, list[Reply]] = field(default_factory=lambda: defaultdict(list))
     rejections: list[tuple[Rejection, bytes | None]] = field(default_factory=list)
@@ -89,7 +92,7 @@ class Outbox:
             self.replies[invalid.reply_to].append(Reply(invalid.command_id, False, invalid.refusal))
             if not invalid.always_rejected:
                 return
-        kept = record.value and record.value[:REJECTED_COMMAND_BYTES_MAX]
+        kept = record.value and redacted(record.value)[:REJECTED_COMMAND_BYTES_MAX]
         text = None if kept is None else kept.decode(errors="backslashreplace")
         rejection = Rejection(invalid.refusal, record.partition, record.offset, invalid.tenant, invalid.task_id, text)
         self.rejections.append((rejection, trimmed_key(record.key)))

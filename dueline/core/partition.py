@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dueline.core import schedules
 from dueline.core.firing import fire
-from dueline.core.gates import Gates
+from dueline.core.gates import Gates, Opening
 from dueline.core.handover import Handover
 from dueline.core.inspection import report
 from dueline.core.journal import Journal
@@ -34,7 +34,7 @@ class Partition:
     Time is the append time of the last record read. A backlog holds old times, so nothing fires until a tick
     with `token` has been read: pick a new token for each partition object, and send one.
 
-    `open_outlets` says whether each queue's topics can take executions and offers. An outlet that is missing from it is
+    `openings` says what each outlet's topic takes, or None while it is closed. An outlet that is missing from it is
     listed in the next outbox, and waits until the caller has found out.
     """
 
@@ -45,7 +45,7 @@ class Partition:
         checkpoint: Checkpoint,
         policy: Policy,
         budget: Budget,
-        open_outlets: Mapping[str, bool],
+        openings: Mapping[str, Opening | None],
         token: str,
     ) -> None:
         self.number = number
@@ -59,7 +59,7 @@ class Partition:
         self._published = encode(checkpoint)
         self._policy = policy
         self._budget = budget
-        self._gates = Gates(checkpoint.gates, open_outlets)
+        self._gates = Gates(checkpoint.gates, openings)
         self._live_since_ms = 0
         self._tasks = Tasks(table, budget)
         self._handover = Handover(number, checkpoint, self._tasks, budget)

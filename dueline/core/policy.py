@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from dueline_topics import Names
+from dueline_topics.allowance import AllowedTopics
+
 
 @dataclass(frozen=True, slots=True)
 class Policy:
@@ -12,6 +15,7 @@ class Policy:
     keep_idempotency_keys_ms: int
     resize_grace_ms: int
     manual_clock: bool = False
+    topics: AllowedTopics = AllowedTopics(Names("dueline"), ())
 
 
 @dataclass(slots=True)

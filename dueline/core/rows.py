@@ -9,8 +9,8 @@ from typing import Final, TypeVar
 from msgspec import Raw, Struct, ValidationError, field, msgpack
 
 from dueline.core.table import LEASES, TASKS
-from dueline_topics import HandlerTarget, Poll, Refusal, Reply, Retry, State
-from dueline_topics.names import OFFERS
+from dueline_topics import MessageTarget, Poll, Refusal, Reply, Retry, State, TrackedTarget
+from dueline_topics.names import MESSAGES, OFFERS
 from dueline_topics.private import Claim, Layout
 
 FORMAT: Final = 1
@@ -37,9 +37,9 @@ class Receipt(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Tracking(Struct, array_like=True, frozen=True, gc=False):
-    """A task's target, and how its run stands."""
+    """A target that a worker runs, and how its run stands."""
 
-    target: HandlerTarget
+    target: TrackedTarget
     retry: Retry
     timeout_ms: int | None
     lease_ms: int
@@ -55,6 +55,13 @@ class Tracking(Struct, array_like=True, frozen=True, gc=False):
     result: bytes | None = None
     is_last: bool = False
     """It was interrupted or its schedule canceled, so no attempt follows this one."""
+
+
+class Mailing(Struct, array_like=True, frozen=True, gc=False):
+    """A message's target, and why it could not be sent."""
+
+    target: MessageTarget
+    error: str | None = None
 
 
 class Plan(Struct, array_like=True, frozen=True, gc=False):
@@ -123,6 +130,7 @@ class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
     recurrence: Recurrence | None = None
     open_runs: tuple[str, ...] = ()
     is_run: bool = False
+    message: Mailing | None = None
 
     def name(self) -> str:
         """It is unique within the tenant."""
@@ -132,7 +140,9 @@ class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
         return row_key(self.tenant, self.name())
 
     def outlet(self) -> str:
-        return self.queue if self.run is None else OFFERS + self.queue
+        if self.run is not None:
+            return OFFERS + self.queue
+        return self.queue if self.message is None else self.queue + MESSAGES + self.message.target.topic
 
     def due_at(self) -> int | None:
         """None unless it is waiting to be dispatched."""
@@ -149,6 +159,12 @@ class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
         if self.state is not State.PENDING:
             return None
         return self.recurrence.next_at if self.run else self.recurrence.first_at()
+
+    def outcome(self) -> tuple[int, str | None, bytes | None]:
+        """Its last attempt's number, its last error and its result."""
+        if self.run is not None:
+            return self.run.attempt, self.run.last_error, self.run.result
+        return 0, self.message.error if self.message else None, None
 
     def as_reply(self, command_id: str | None) -> Reply:
         return Reply(command_id, True, None, self.task_id, self.state, self.next_at(), self.run_id)

@@ -5,6 +5,7 @@ from typing import Final
 from msgspec import Raw
 from msgspec.structs import replace
 
+from dueline.core import messages
 from dueline.core.backoff import REOFFER_MS, reoffer_delay_ms, retry_delay_ms
 from dueline.core.journal import Journal
 from dueline.core.rows import Lease, Row, Tracking
@@ -18,8 +19,11 @@ _LOST: Final = "lost"
 
 
 def dispatch(journal: Journal, key: bytes, row: Row, now_ms: int) -> None:
-    send(journal, row, now_ms)
-    if row.run is None:
+    if error := send(journal, row, now_ms):
+        message = row.message and replace(row.message, error=error)
+        journal.move(key, row, Change.UNDELIVERABLE, State.FAILED, now_ms, message=message)
+        journal.last_event.error = error
+    elif row.run is None:
         journal.move(key, row, *_EMITTED, now_ms)
     else:
         run = replace(row.run, since=now_ms, wake_at=now_ms + REOFFER_MS)
@@ -89,7 +93,10 @@ def on_deadline(journal: Journal, key: bytes, row: Row, now_ms: int, live_since_
             _end_attempt(journal, key, row, run, None, now_ms)
 
 
-def send(journal: Journal, row: Row, now_ms: int) -> None:
+def send(journal: Journal, row: Row, now_ms: int) -> str | None:
+    """Only a message can fail to leave. It then returns the cause."""
+    if row.message is not None:
+        return messages.send(journal, row, now_ms)
     shared = (row.task_id, row.tenant, row.queue, row.priority, row.execute_at, now_ms, row.run_id)
     payload = Raw(row.payload)
     if row.run is None:
@@ -104,6 +111,7 @@ def send(journal: Journal, row: Row, now_ms: int) -> None:
         )
         journal.outbox.executions.append((row.outlet(), offer, row.traceparent))
     journal.outbox.size_bytes += len(payload)
+    return None
 
 
 def _offer_again(journal: Journal, key: bytes, row: Row, run: Tracking, now_ms: int) -> None:

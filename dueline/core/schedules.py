@@ -1,6 +1,6 @@
 """Recurring tasks: how their times become runs, and what commands do to them.
 
-A schedule with no target waits in the ready heaps like any task, and each run ends as it is emitted. One with a target
+A schedule that needs no worker waits in the ready heaps like any task, and each run ends as it is emitted. Any other
 has a deadline instead. That opens each run as a row of its own, which then lives as a one-off task does.
 """
 
@@ -20,8 +20,9 @@ from dueline_topics.records import Change
 
 # A whole catch-up, and the times of the last minute behind it.
 _OWED_MAX: Final = 2 * CATCH_UP_RUNS_MAX
-_EMITTED: Final = (Change.EMITTED, State.EMITTED)
-_EXPIRED: Final = (Change.EXPIRED, State.EXPIRED)
+_EMITTED: Final = State.EMITTED
+_ENDINGS: Final = {State.EMITTED: Change.EMITTED, State.EXPIRED: Change.EXPIRED, State.FAILED: Change.UNDELIVERABLE}
+_DECLARED: Final = ("queue", "run", "message", "payload")
 
 
 def plan_of(command: Schedule) -> Plan:
@@ -43,22 +44,22 @@ def plan_of(command: Schedule) -> Plan:
 
 
 def emit(journal: Journal, key: bytes, row: Row, now_ms: int) -> bool:
-    """For a due schedule with no target. False if it emitted nothing."""
+    """For a due schedule that needs no worker. False if it emitted nothing."""
     table = Timetable.of(row)
     if not table.owed and table.has_missed(now_ms):
         table.owed = table.catch_up(now_ms)
         _save(journal, key, row, table, now_ms)
         return False
     execute_at, limit_ms = table.owed.pop(0) if table.owed else table.step(), table.plan.start_within_ms
-    is_in_time = limit_ms is None or now_ms <= execute_at + limit_ms
-    change, state = _EMITTED if is_in_time else _EXPIRED
-    run = _new_run(row, f"{row.run_id}-{table.count_run()}", execute_at, state, now_ms)
-    if is_in_time:
-        runs.send(journal, run, now_ms)
-    journal.tell(run, change)
-    table.last = LastRun(execute_at, state)
+    run, error = _new_run(row, f"{row.run_id}-{table.count_run()}", execute_at, _EMITTED, now_ms), None
+    if limit_ms is not None and now_ms > execute_at + limit_ms:
+        run = replace(run, state=State.EXPIRED)
+    elif error := runs.send(journal, run, now_ms):
+        run = replace(run, state=State.FAILED)
+    journal.tell(run, _ENDINGS[run.state]).error = error
+    table.last = LastRun(execute_at, run.state, error=error)
     _save(journal, key, row, table, now_ms)
-    return is_in_time
+    return run.state is _EMITTED
 
 
 def on_time(journal: Journal, key: bytes, row: Row, now_ms: int) -> Row:
@@ -88,8 +89,7 @@ def on_run_ended(journal: Journal, run: Row) -> None:
         journal.amend(key, row, replace(row, open_runs=open_runs))
         return
     table = Timetable.of(row)
-    details = (run.run.attempt, run.run.last_error, run.run.result) if run.run else ()
-    table.last = LastRun(run.execute_at, run.state, *details)
+    table.last = LastRun(run.execute_at, run.state, *run.outcome())
     _save(journal, key, row, table, run.updated_at, open_runs=open_runs)
 
 
@@ -99,7 +99,7 @@ def is_unchanged(row: Row, declared: Row) -> bool:
         return False
     if row.state in FINAL:
         return row.state is State.EXHAUSTED
-    return (row.queue, row.run, row.payload) == (declared.queue, declared.run, declared.payload)
+    return all(getattr(row, name) == getattr(declared, name) for name in _DECLARED)
 
 
 def edit(journal: Journal, key: bytes, row: Row, declared: Row, at_ms: int) -> Row:
@@ -107,7 +107,7 @@ def edit(journal: Journal, key: bytes, row: Row, declared: Row, at_ms: int) -> R
     assert declared.recurrence is not None
     table = Timetable.of(row)
     table.follow(declared.recurrence.plan, at_ms)
-    fields = {name: getattr(declared, name) for name in ("queue", "priority", "run", "payload", "traceparent")}
+    fields = {name: getattr(declared, name) for name in (*_DECLARED, "priority", "traceparent")}
     return _save(journal, key, row, table, declared.created_at, Change.EDITED, **fields)
 
 

@@ -14,8 +14,10 @@ def define(record: Task | Event, row: Row) -> None:
     """Fill in what the task was scheduled with."""
     record.payload_json = Raw(row.payload)
     if (run := row.run) is not None:
-        record.target, record.retry = run.target, run.retry
+        record.target, record.retry = run.target.shown(), run.retry
         record.timeout_ms, record.lease_ms = run.timeout_ms, run.lease_ms
+    elif row.message is not None:
+        record.target = row.message.target
     if row.recurrence is not None:
         for name in row.recurrence.plan.__struct_fields__:
             if name != "priority":  # A reschedule may have changed it.
@@ -47,8 +49,8 @@ def show(row: Row, tasks: Tasks, gates: Gates, now_ms: int) -> Task:
         count(task, row)
         _show_last_run(task, row.recurrence.last)
         _show_open_runs(task, [tasks.require(run_key(row.key(), each)) for each in row.open_runs], gates, now_ms)
-    elif (run := row.run) is not None:
-        _show_attempt(task, run.attempt, run.last_error, run.result)
+    else:
+        _show_attempt(task, *row.outcome())
     return task
 
 

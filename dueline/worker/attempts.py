@@ -16,13 +16,10 @@ from dueline.worker.leases import Lease, Leases
 from dueline.worker.pace import Pace
 from dueline.worker.pool import Process
 
-# How long a handler that must end has to do so, before it is given up and its process replaced.
-_STOP_GRACE_S: Final = 1.0
-
 _GIVEN_UP: Final = Report("canceled")
-_ASKED_TO_STOP: Final = Report("failed", "the handler was stopped, as the scheduler asked")
-_LEASE_LOST: Final = Report("failed", "the worker could not renew the lease, and stopped the handler")
-_SHUT_DOWN: Final = Report("failed", "the worker was shut down before the handler ended", retry_after_ms=0)
+_ASKED_TO_STOP: Final = Report("failed", "the attempt was stopped, as the scheduler asked")
+_LEASE_LOST: Final = Report("failed", "the worker could not renew the lease, and stopped the attempt")
+_SHUT_DOWN: Final = Report("failed", "the worker was shut down before the attempt ended", retry_after_ms=0)
 
 log = logging.getLogger("dueline.worker")
 
@@ -39,7 +36,8 @@ class _Attempt:
 
 
 class Attempts:
-    def __init__(self, leases: Leases, pace: Pace) -> None:
+    def __init__(self, leases: Leases, pace: Pace, stop_grace_s: float) -> None:
+        self._stop_grace_s = stop_grace_s
         self._leases = leases
         self._pace = pace
         self._running: dict[str, _Attempt] = {}
@@ -61,13 +59,13 @@ class Attempts:
             lease.stop_at_s,
         )
         process.tokens.add(lease.token)
-        process.orders.append(Begin(lease.token, offer.target.name, bytes(offer.payload_json), run))
+        process.orders.append(Begin(lease.token, offer.target, bytes(offer.payload_json), run))
 
     def tend(self, now_s: float) -> None:
         for token, attempt in list(self._running.items()):
             if now_s >= attempt.give_up_at_s:
-                name = attempt.lease.offer.target.name
-                log.warning("The handler %s would not stop. A thread cannot be killed, so its process will be", name)
+                target = attempt.lease.offer.target
+                log.warning("The %s would not stop. A thread cannot be killed, so its process will be", target)
                 attempt.process.is_retired = True
                 self.on_report(token, _GIVEN_UP)
             elif now_s >= attempt.timeout_at_s:
@@ -113,11 +111,11 @@ class Attempts:
             attempt.if_stopped = report
             attempt.process.orders.append(StopAt(attempt.lease.token, 0))
         if must_end:
-            attempt.give_up_at_s = min(attempt.give_up_at_s, time.monotonic() + _STOP_GRACE_S)
+            attempt.give_up_at_s = min(attempt.give_up_at_s, time.monotonic() + self._stop_grace_s)
 
 
 def _timed_out(attempt: _Attempt) -> Report:
-    return Report("failed", f"the handler timed out after {attempt.lease.offer.timeout_ms} ms")
+    return Report("failed", f"the attempt timed out after {attempt.lease.offer.timeout_ms} ms")
 
 
 def _log_failure(lease: Lease, report: Report, *, was_stopped: bool) -> None:
@@ -128,7 +126,7 @@ def _log_failure(lease: Lease, report: Report, *, was_stopped: bool) -> None:
         logging.INFO if is_expected else logging.ERROR,
         "Task %r (%r) failed %sat attempt %d of %d:\n%s",
         offer.task_id,
-        offer.target.name,
+        str(offer.target),
         "for good " * is_last,
         lease.attempt,
         offer.max_attempts,

@@ -14,17 +14,16 @@ from typing import Final
 
 from msgspec import Raw, Struct, msgpack
 
-from dueline.app import App
-from dueline.client.link import Link
 from dueline.run import Run
 from dueline.settings import Settings
-from dueline.worker.call import LogCapture, Report, call_handler
-from dueline.worker.loading import load_app
+from dueline.worker.call import LogCapture, Report
+from dueline.worker.work import Work
+from dueline_topics import TrackedTarget
 
 
 class Begin(Struct, array_like=True, tag=0, gc=False):
     token: str
-    handler: str
+    target: TrackedTarget
     payload: bytes
     run: Run
 
@@ -41,24 +40,23 @@ decode_reports: Final = msgpack.Decoder(list[tuple[str, Report]]).decode
 _decode_orders: Final = msgpack.Decoder(list[Order]).decode
 
 
-def main(parent: Connection, reference: str, settings: Settings, slots: int) -> None:
+def main(parent: Connection, work: Work, settings: Settings, slots: int) -> None:
     # In a group of its own, Ctrl-C spares what handlers have started, and it can all be killed together.
     os.setsid()
     multiprocessing.set_start_method(None, force=True)  # Handlers get the platform's default, not this process's.
     # A service manager signals every process, but it is the parent that stops this one.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    app = load_app(reference)
-    app.link = Link(settings)
+    work.open(settings)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(name)s: %(message)s")
     logging.getLogger().addHandler(LogCapture())
-    _Child(parent, app, slots).serve()
+    _Child(parent, work, slots).serve()
 
 
 class _Child:
-    def __init__(self, parent: Connection, app: App, slots: int) -> None:
+    def __init__(self, parent: Connection, work: Work, slots: int) -> None:
         self._parent = parent
-        self._app = app
+        self._work = work
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(slots, "dueline-handler")
         self._runs: dict[str, Run] = {}
@@ -101,11 +99,11 @@ class _Child:
             task.cancel()
 
     async def _run(self, order: Begin) -> None:
-        task, handler = asyncio.current_task(), self._app.handlers.get(order.handler)
+        task = asyncio.current_task()
         assert task is not None
-        if handler and handler.is_async:
+        if self._work.can_cancel(order.target):
             self._cancelable[order.token] = task
-        report = await call_handler(self._app, order.handler, Raw(order.payload), order.run, self._threads)
+        report = await self._work.attempt(order.target, Raw(order.payload), order.run, self._threads)
         self._cancelable.pop(order.token, None)
         self._tasks.remove(task)
         del self._runs[order.token]

@@ -19,6 +19,7 @@ from dueline.worker import child
 from dueline.worker.call import Report
 from dueline.worker.child import Order
 from dueline.worker.events import Events
+from dueline.worker.work import Work
 
 # A process that dies before it is ready would otherwise be started again without pause.
 _RESTART_S: Final = 1.0
@@ -29,7 +30,7 @@ log = logging.getLogger("dueline.worker")
 class Process:
     """Both directions have a thread, so that a child that is not listening can never block its parent."""
 
-    def __init__(self, pool: "Pool", events: Events, arguments: tuple[str, Settings, int]) -> None:
+    def __init__(self, pool: "Pool", events: Events, arguments: tuple[Work, Settings, int]) -> None:
         self.is_ready = False
         self.is_retired = False
         """It takes no new work, and is killed once it has none."""
@@ -86,7 +87,7 @@ class Pool:
     def __init__(
         self,
         events: Events,
-        arguments: tuple[str, Settings, int],
+        arguments: tuple[Work, Settings, int],
         size: int,
         on_report: Callable[[str, Report], None],
     ) -> None:

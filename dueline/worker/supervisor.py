@@ -18,11 +18,11 @@ from dueline.worker.declarations import declare
 from dueline.worker.events import Events
 from dueline.worker.feed import Feed, Share
 from dueline.worker.leases import Leases
-from dueline.worker.loading import load_app
 from dueline.worker.offers import Offers
 from dueline.worker.pace import Pace
 from dueline.worker.pool import Pool
 from dueline.worker.uplink import Uplink
+from dueline.worker.work import Work
 from dueline_topics import Reply
 from dueline_topics.private import Window
 
@@ -39,12 +39,10 @@ log = logging.getLogger("dueline.worker")
 class Worker:
     """Runs up to `concurrency` attempts at once in each of its `processes`."""
 
-    def __init__(
-        self, reference: str, settings: Settings, queues: Sequence[str], concurrency: int, processes: int
-    ) -> None:
+    def __init__(self, work: Work, settings: Settings, queues: Sequence[str], concurrency: int, processes: int) -> None:
         self._name = f"{socket.gethostname()}-{os.getpid()}"
-        self._summary = f"{reference} on {', '.join(queues)}, with concurrency {concurrency} and processes {processes}"
-        self._schedules = load_app(reference).schedules
+        self._summary = f"{work} on {', '.join(queues)}, with concurrency {concurrency} and processes {processes}"
+        self._schedules = work.schedules()
         self._events = Events()
         self._uplink = Uplink(settings, self._events)
         self._offers = Offers()
@@ -55,8 +53,8 @@ class Worker:
             lambda lease: self._attempts.on_renewed(lease),
             lambda *told: self._attempts.on_stop(*told),
         )
-        self._attempts: Attempts = Attempts(self._leases, self._pace)
-        self._pool = Pool(self._events, (reference, settings, concurrency), processes, self._attempts.on_report)
+        self._attempts: Attempts = Attempts(self._leases, self._pace, work.stop_grace_s)
+        self._pool = Pool(self._events, (work, settings, concurrency), processes, self._attempts.on_report)
         self._feeds = [
             Feed(settings, queue, self._name, self._events, self._offers.add, self._uplink.renew)
             for queue in dict.fromkeys(queues)

@@ -5,10 +5,11 @@ import sys
 import psutil
 import pytest
 
-from dueline import Client
+from dueline import Client, Message, Webhook
 from dueline_agents.local import free_port
 from tests.support import ROOT
-from tests.support.processes import DUELINE, Server, eventually, run_dueline
+from tests.support.processes import DUELINE, Server, eventually, has_ended, run_dueline
+from tests.support.receiver import Receiver
 
 
 def test_dev_keeps_its_data_listens_on_loopback_and_takes_its_broker_with_it(tmp_path, request):
@@ -38,7 +39,7 @@ def test_dev_keeps_its_data_listens_on_loopback_and_takes_its_broker_with_it(tmp
     with Client(f"127.0.0.1:{port}") as client:
         assert client.get("kept").state == "pending"
     dev.kill()
-    eventually(lambda: not java.is_running() or java.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: has_ended(java.pid))
 
 
 def test_dev_names_a_busy_port():
@@ -52,6 +53,10 @@ def test_dev_and_demo_can_use_another_kafka(stage):
     stage.serve([*DUELINE, "dev", *stage.flags]).await_log("Running")
     assert stage.client.schedule("a")
     stage.assert_each_fired_once(["a"])
+    with Receiver() as receiver:
+        assert stage.client.schedule("hook", target=Webhook(receiver.url))
+        assert stage.client.wait("hook", timeout=60).state == "succeeded"
+    assert stage.client.schedule("message", target=Message("any-topic"))
     assert stage.cli("demo").returncode == 0
     eventually(lambda: not [topic for topic in stage.cluster.admin.list_topics().topics if "-demo-" in topic])
 

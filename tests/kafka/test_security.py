@@ -18,7 +18,7 @@ from confluent_kafka.admin import (
 )
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
-from dueline import Client, ConfigError
+from dueline import Client, ConfigError, Message
 from dueline.settings import load_settings
 from dueline_agents.cluster import Cluster
 from dueline_agents.local import LocalBroker, free_port
@@ -94,7 +94,8 @@ def test_the_whole_flow_with_least_privilege(secured, tmp_path, request, monkeyp
 
     def start_agent(name):
         agent = Server(
-            [*DUELINE, "scheduler", "--config", "scheduler.toml", "--state-dir", name], tmp_path / f"{name}.log"
+            [*DUELINE, "scheduler", "--config", "scheduler.toml", "--state-dir", name, "--allow-topic", "orders"],
+            tmp_path / f"{name}.log",
         )
         request.addfinalizer(agent.kill)
         return agent.await_log("Running")
@@ -128,6 +129,13 @@ def test_the_whole_flow_with_least_privilege(secured, tmp_path, request, monkeyp
         assert client.schedule("handled", handler="work", payload=0)
         assert client.wait("handled", timeout=60).state == "succeeded"
         assert client.get("waits").waiting_for == "topic"
+        secured.create_topics([NewTopic("orders", 1, 1)])["orders"].result()
+        assert client.schedule("message", target=Message("orders"))
+        second.await_log("orders does not exist, or Kafka's ACLs hide it")
+        assert client.get("message").waiting_for == "topic"
+        grant = "--allow-principal User:dueline-scheduler --operation Write --operation DescribeConfigs"
+        carry_out(secured, f"kafka-acls.sh {grant} --topic orders --resource-pattern-type literal")
+        assert client.wait("message", timeout=60).state == "emitted"
         with pytest.raises(ConfigError, match=r"denies access to dueline\.commands"):
             consumer.cancel("waits")
     assert cli("operator", "scale", "--partitions", 3).returncode == 0

@@ -51,7 +51,7 @@ def test_one_worker_through_every_way_that_an_attempt_can_end(stage):
 
     for handler in ("work", "until_told", "stuck"):
         timed_out = ended(stage, handler, handler=handler, payload=600, timeout=0.3, retry=ONCE)
-        assert timed_out.last_error == "the handler timed out after 300 ms"
+        assert timed_out.last_error == "the attempt timed out after 300 ms"
     assert [task_id for task_id, _, _ in noted("stopped")] == ["work", "until_told"]
     assert worker.log.count("would not stop") == 1
 

@@ -6,7 +6,18 @@ from dataclasses import dataclass
 
 from msgspec import json
 
-from dueline.core import SCRATCH, Checkpoint, Gap, MemoryTable, Outbox, Partition, end_of, read_checkpoint, replay
+from dueline.core import (
+    SCRATCH,
+    Checkpoint,
+    Gap,
+    MemoryTable,
+    Opening,
+    Outbox,
+    Partition,
+    end_of,
+    read_checkpoint,
+    replay,
+)
 from dueline_agents.scheduler.ticker import Ticker
 from tests.simulator.kafka import Fenced
 
@@ -45,7 +56,7 @@ class Agent:
         self.asleep_until_ms = 0
         self._world, self._kafka, self._chance = world, world.kafka, world.chance
         self._clock_ms = self._chance.randrange(10**6) - self._kafka.now_ms
-        self._open_outlets = {}
+        self._openings = {}
         self._steps = self._run()
 
     def step(self):
@@ -115,7 +126,7 @@ class Agent:
         self._kafka.claims[number] = self.name
         checkpoint = read_checkpoint(store) or Checkpoint(TOPIC_ID)
         token = f"{self.name}-{self._chance.getrandbits(40)}"
-        seat.partition = Partition(number, store, checkpoint, world.policy, world.budget, self._open_outlets, token)
+        seat.partition = Partition(number, store, checkpoint, world.policy, world.budget, self._openings, token)
         seat.ticker, seat.position = Ticker(self, "commands", seat.partition), checkpoint.next_offset
 
     def _decide(self, number, seat):
@@ -131,7 +142,7 @@ class Agent:
             partition.steer(seat.steered)
         if partition.has_work():
             outbox = partition.cycle()
-            self._open_outlets.update(dict.fromkeys(outbox.outlets, True))
+            self._openings.update(dict.fromkeys(outbox.outlets, Opening()))
             if outbox.rows:
                 seat.unsent = outbox
             else:
@@ -153,6 +164,9 @@ class Agent:
         if not kafka.passes_fence(self.name, generation):
             kafka.end(self.name, self._epoch, "aborted")
             return
+        if self._world.happens(0.004):
+            self._world.stall(self)
+            yield
         yield from self._dawdle()
         kafka.end(self.name, self._epoch, "committed")
         for seat in seats.values():

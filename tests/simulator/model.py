@@ -36,7 +36,7 @@ class Task:
 
     @property
     def outlet(self):
-        return self.queue, "target" in self.spec
+        return self.queue, self.spec.get("target", {}).get("type")
 
     def rank(self):
         return -self.priority, self.due_at, self.task_id

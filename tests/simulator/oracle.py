@@ -225,7 +225,7 @@ class Oracle:
             raise Violation("true answers", "it beat a command that came before its time", task, sent)
         self._check_order(task, number, at_ms, last_tenants.get(task.outlet))
         last_tenants[task.outlet] = task.tenant
-        task.state = "dispatched" if "target" in task.spec else "emitted"
+        task.state = "dispatched" if "retry" in task.spec else "emitted"
 
     def _check_order(self, task, number, at_ms, last_tenant):
         for other in self._tasks.values():

@@ -100,6 +100,8 @@ class Application:
             fields["target"] = {"type": "handler", "name": "work"}
             fields["lease_ms"] = chance.choice((600, 1_500))
             fields["retry"] = {"max_attempts": chance.randint(1, 3), "initial_ms": 200}
+        elif chance.random() < 0.3:
+            fields["target"] = {"type": "message", "topic": "orders"}
         if chance.random() < 0.1:
             fields["start_within_ms"] = chance.choice((50, 1_000))
         if chance.random() < 0.2:

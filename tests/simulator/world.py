@@ -6,7 +6,8 @@ from random import Random
 from typing import NamedTuple
 
 from dueline.core import Budget, Policy, read_checkpoint
-from dueline_topics import Offer
+from dueline_topics import Names, Offer
+from dueline_topics.allowance import AllowedTopics
 from tests.simulator.agent import Agent
 from tests.simulator.history import FAULT, History
 from tests.simulator.kafka import Kafka
@@ -28,7 +29,13 @@ class World:
         self.kafka = Kafka(_START_MS)
         self.history = History(self.kafka)
         self.offers = deque()
-        self.policy = Policy(_DAY_MS, _DAY_MS, _DAY_MS, resize_grace_ms=STALE_MS_MAX + 2 * _SKEW_MS_MAX + 1)
+        self.policy = Policy(
+            _DAY_MS,
+            _DAY_MS,
+            _DAY_MS,
+            resize_grace_ms=STALE_MS_MAX + 2 * _SKEW_MS_MAX + 1,
+            topics=AllowedTopics(Names("dueline"), ["*"]),
+        )
         # So small that most things spill, page or take several cycles.
         sizes = [chance.choice((2, 5, 1_000)) for _ in range(6)]
         timers, ready, page, transit, moves, changes = sizes
@@ -54,6 +61,13 @@ class World:
     def on_commit(self, seat):
         self.oracle.on_commit(seat)
         self.offers += [each for _, each, _ in seat.unsent.executions if isinstance(each, Offer)]
+
+    def stall(self, agent):
+        """For long enough to be put out of the group."""
+        self.history.note(FAULT, "agent {} stalls between its fence and its commit", agent.name)
+        agent.asleep_until_ms = self.kafka.now_ms + 400
+        self.kafka.members.discard(agent.name)
+        self.kafka.rebalance(self.chance)
 
     def run(self):
         for _ in range(self.chance.choice((0, 25))):

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from dueline.core import Budget, Checkpoint, MemoryTable, Partition, Policy, Record, read_checkpoint, replay
+from dueline.core import Budget, Checkpoint, MemoryTable, Opening, Partition, Policy, Record, read_checkpoint, replay
+from dueline_topics import Names
+from dueline_topics.allowance import AllowedTopics
 from dueline_topics.private import Layout
 
 T = 1_900_000_000_000
@@ -33,13 +35,24 @@ class Published:
 
 class Desk:
     def __init__(
-        self, table=None, *, manual=False, budget=None, number=0, layout=ALONE, keep_ms=15 * MINUTE, grace_ms=6 * MINUTE
+        self,
+        table=None,
+        *,
+        manual=False,
+        budget=None,
+        number=0,
+        layout=ALONE,
+        keep_ms=15 * MINUTE,
+        grace_ms=6 * MINUTE,
+        allow_topics=(),
     ):
         self.table = table or MemoryTable()
         self.log = []
         self.changelog = {}
-        self.open_outlets = {}
-        self._policy = Policy(keep_ms, 14 * 24 * HOUR, 24 * HOUR, grace_ms, manual)
+        self.openings = {}
+        self._policy = Policy(
+            keep_ms, 14 * 24 * HOUR, 24 * HOUR, grace_ms, manual, AllowedTopics(Names("dueline"), allow_topics)
+        )
         self._budget = budget or Budget()
         self._number = number
         self._layout = layout
@@ -55,7 +68,7 @@ class Desk:
         checkpoint = read_checkpoint(self.table) or Checkpoint("topic", layout=self._layout)
         self._starts += 1
         self.partition = Partition(
-            self._number, self.table, checkpoint, self._policy, self._budget, self.open_outlets, f"start-{self._starts}"
+            self._number, self.table, checkpoint, self._policy, self._budget, self.openings, f"start-{self._starts}"
         )
         self.partition.inbox.extend(self.log[checkpoint.next_offset :])
 
@@ -72,7 +85,7 @@ class Desk:
             self.table.write(outbox.writes)
             self.changelog.update(outbox.rows)
             for queue in outbox.outlets:
-                self.open_outlets.setdefault(queue, True)
+                self.openings.setdefault(queue, Opening())
             if (offset := self.partition.seek_to) is not None:
                 self.partition.seek_to = None
                 self.partition.inbox.extend(self.log[offset:])

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from dueline_agents.local.tether import TetheredProcess
 
 DUELINE = [sys.executable, "-m", "dueline_agents"]
@@ -19,6 +21,22 @@ def eventually(probe, timeout_s=60, what="the condition"):
         assert time.monotonic() < deadline, f"gave up on {what() if callable(what) else what}"
         time.sleep(0.05)
     return result
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def write_script(name, text):
+    """In the folder `scripts`, under the current one."""
+    Path("scripts").mkdir(exist_ok=True)
+    script = Path("scripts", name)
+    script.write_text(f"#!/bin/sh\n{text}\n")
+    script.chmod(0o755)
+    return script
 
 
 def run_dueline(*arguments, stdin=None, env=None, cwd=None):

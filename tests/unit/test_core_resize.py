@@ -124,7 +124,7 @@ def test_a_layout_from_another_topic_is_refused():
 @pytest.mark.parametrize("budget", [Budget(), Budget(timers=4, ready=4, page=2, moves_per_cycle=3)])
 def test_a_report_has_each_queues_depth_and_oldest_due_task(budget):
     desk = Desk(budget=budget)
-    desk.open_outlets["barred"] = False
+    desk.openings["barred"] = None
     desk.append({"type": "pause_queue", "queue": "paused"})
     for number in range(50):
         desk.send("schedule", f"b{number}", queue="barred", execute_at=T + number, priority=number % 7)

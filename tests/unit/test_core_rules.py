@@ -1,6 +1,6 @@
 import pytest
 
-from dueline.core import Budget, Gap
+from dueline.core import Budget, Gap, Opening
 from dueline_topics.limits import IDEMPOTENCY_KEYS_MAX, TIME_MAX_MS
 from tests.support.desk import HOUR, MINUTE, Desk, T
 
@@ -46,10 +46,10 @@ def test_a_backlog_fires_nothing_until_this_owners_tick_is_read(desk):
 
 
 def test_a_ready_task_is_not_emitted_after_time_steps_back(desk):
-    desk.open_outlets["default"] = False
+    desk.openings["default"] = None
     desk.send("schedule", "a", execute_at=T + 100)
     desk.tick(T + 100)
-    desk.open_outlets["default"] = True
+    desk.openings["default"] = Opening()
     assert desk.tick(T + 99).ids == []
     assert desk.tick(T + 100).ids == ["a"]
 
@@ -77,21 +77,21 @@ def test_a_busy_queue_does_not_hold_back_another(desk):
 
 
 def test_only_the_tasks_of_a_closed_queue_wait_and_they_say_why(desk):
-    desk.open_outlets["mail"] = False
+    desk.openings["mail"] = None
     desk.send("schedule", "stuck", queue="mail")
     assert desk.send("schedule", "free").ids == ["free"]
     assert desk.ask("get", "stuck")["task"]["waiting_for"] == "topic"
-    desk.open_outlets["mail"] = True
+    desk.openings["mail"] = Opening()
     assert desk.run().ids == ["stuck"]
 
 
 def test_a_task_expires_on_time_while_it_waits(desk):
-    desk.open_outlets["default"] = False
+    desk.openings["default"] = None
     desk.send("schedule", "a", start_within_ms=1_000)
     assert desk.partition.wake_ms() == T + 1_001
     assert desk.tick(T + 1_000).events == []
     assert [event["state"] for event in desk.tick(T + 1_001).events] == ["expired"]
-    desk.open_outlets["default"] = True
+    desk.openings["default"] = Opening()
     assert desk.run().ids == []
 
 

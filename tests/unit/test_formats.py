@@ -22,8 +22,8 @@ def stored(name):
 def test_format_1_opens_whole(source):
     table = MemoryTable()
     table.write(replay(table, stored(source)) if source.startswith("changelog") else stored(source))
-    desk = Desk(table)
-    states = ["canceled", "running", "failed", "retry_wait", "succeeded", "pending"]
+    desk = Desk(table, allow_topics=["*"])
+    states = ["canceled", "running", "failed", "retry_wait", "succeeded", "pending", "paused"]
     tasks = {task_id: desk.ask("get", task_id)["task"] for task_id in ("done", *states)}
     assert [task["state"] for task in tasks.values()] == ["emitted", *states]
     assert (tasks["failed"]["last_error"], tasks["succeeded"]["result"]) == ("boom", [1])
@@ -34,6 +34,22 @@ def test_format_1_opens_whole(source):
     run = {"task_id": "größe", "dispatched_at": T + HOUR, "run_id": repeat["run_id"]}
     assert desk.tick(T + HOUR).executions == [fields | run]
     assert table.get(b"tdefault/done") is None
+    assert (tasks["paused"]["cron"], tasks["paused"]["timezone"]) == ("30 2 * * *", "Europe/Berlin")
+    often = desk.ask("get", "often", T + HOUR)["task"]
+    assert (often["runs"], often["skipped"], often["open_runs"][0]["state"]) == (1, 10, "running")
+    assert sorted((each["target"] for each in desk.tick(T + HOUR + 1).executions), key=str) == [
+        {"type": "message", "topic": "orders", "key": "k", "headers": {"a": "b"}},
+        {"type": "script", "name": "backup", "args": ["a"]},
+        {"type": "webhook", "url": "https://shop.test/", "method": "PUT", "headers": {"X": "1"}},
+    ]
+
+
+def test_format_1_opens_in_the_middle_of_a_resize():
+    table = MemoryTable()
+    table.write(replay(table, stored("resizing-1.json")))
+    desk = Desk(table, number=1)
+    desk.append(b'{"type":"pulled","sender":0,"claim":[2,1,0],"done":true}', key=b"topic")
+    assert [(reply["command_id"], reply["ok"]) for reply in desk.run().replies] == [("parked", True)]
 
 
 def test_a_newer_changelog_is_refused():

@@ -67,7 +67,7 @@ def with_payload(text):
         (schedule(every_ms=5, start_at="2030-01-02T00:00:00Z", end_at="2030-01-01T00:00:00Z"), "before `start_at`"),
         (schedule(every_ms=5, overlap="queue"), "`overlap` must be 'skip', "),
         (schedule(jitter_ms=0), "`jitter_ms` needs `cron` or `every_ms`"),
-        (schedule(target={"type": "webhook", "url": "x"}), "`webhook` is not supported"),
+        (schedule(target={"type": "message", "topic": "a"}, retry={}), "`retry` needs a `target` that"),
         (schedule(target={"type": "handler"}), "missing required field `name`"),
         (schedule(target={"type": "handler", "name": "a"}, retry={"factor": 0}), "retry.factor"),
         (schedule(timeout_ms=5), "`timeout_ms` needs a `target`"),

@@ -5,7 +5,6 @@ from dueline_topics.commands import (
     Command,
     Finish,
     Get,
-    HandlerTarget,
     Heartbeat,
     Pause,
     PauseQueue,
@@ -23,7 +22,20 @@ from dueline_topics.commands import (
 )
 from dueline_topics.names import Names
 from dueline_topics.partitioner import partition_of
-from dueline_topics.records import Code, Event, Execution, Offer, OpenRun, Refusal, Rejection, Reply, State, Task
+from dueline_topics.records import (
+    Code,
+    Event,
+    Execution,
+    Message,
+    Offer,
+    OpenRun,
+    Refusal,
+    Rejection,
+    Reply,
+    State,
+    Task,
+)
+from dueline_topics.targets import HandlerTarget, MessageTarget, ScriptTarget, Target, TrackedTarget, WebhookTarget
 
 __all__ = [
     "Cancel",
@@ -35,6 +47,8 @@ __all__ = [
     "Get",
     "HandlerTarget",
     "Heartbeat",
+    "Message",
+    "MessageTarget",
     "Names",
     "Offer",
     "OpenRun",
@@ -51,10 +65,14 @@ __all__ = [
     "Retry",
     "RetryTask",
     "Schedule",
+    "ScriptTarget",
     "Start",
     "State",
+    "Target",
     "Task",
     "TaskCommand",
+    "TrackedTarget",
     "Trigger",
+    "WebhookTarget",
     "partition_of",
 ]

@@ -1,41 +1,20 @@
-"""The commands that applications write to the command topic.
+"""The commands that applications write to the command topic. See `texts` for what a description is for."""
 
-The description of a constrained type completes the sentence "the field must be ...". Refusals quote it,
-and so does the AsyncAPI document.
-"""
-
-from typing import Annotated, Final, Literal, get_args
+from typing import Annotated, Final, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from dueline_topics.limits import CRON_CHARS_MAX, ID_CHARS_MAX, LEASE_MS_MIN, NAME_CHARS_MAX, PRIORITY_MAX, TIME_MAX_MS
-from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT
+from dueline_topics.limits import CRON_CHARS_MAX, LEASE_MS_MIN, NAME_CHARS_MAX, PRIORITY_MAX, TIME_MAX_MS
+from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT, SCRIPTS_QUEUE, WEBHOOKS_QUEUE
+from dueline_topics.targets import ScriptTarget, Target, WebhookTarget
+from dueline_topics.texts import Label, Name, TaskId
 
 NO_PAYLOAD: Final = Raw(b"null")
 LEASE_MS_DEFAULT: Final = 30_000
+WEBHOOK_TIMEOUT_MS_DEFAULT: Final = 30_000
 
-# In Python, `$` alone also matches before a final newline.
-_END: Final = r"$(?!\n)"
+_DEFAULT_QUEUES: Final[dict[type, str]] = {WebhookTarget: WEBHOOKS_QUEUE, ScriptTarget: SCRIPTS_QUEUE}
 
-TaskId = Annotated[
-    str,
-    Meta(
-        max_length=ID_CHARS_MAX,
-        pattern=rf"^(?!\.\.?$)[^/\x00-\x1f\x7f-\x9f]+{_END}",
-        description=f"text of 1 to {ID_CHARS_MAX} characters, with no control character or '/', and not '.' or '..'",
-    ),
-]
-Name = Annotated[
-    str,
-    Meta(
-        max_length=NAME_CHARS_MAX,
-        pattern=rf"^[A-Za-z0-9_-]+{_END}",
-        description=f"1 to {NAME_CHARS_MAX} ASCII letters, digits, '-' or '_'",
-    ),
-]
-Label = Annotated[
-    str, Meta(min_length=1, max_length=ID_CHARS_MAX, description=f"text of 1 to {ID_CHARS_MAX} characters")
-]
 Priority = Annotated[int, Meta(ge=-PRIORITY_MAX, le=PRIORITY_MAX, description="an integer within ±(2^53 - 1)")]
 Time = Annotated[int | float | str, Meta(description="RFC 3339 with an offset, or Unix milliseconds")]
 Milliseconds = Annotated[
@@ -62,12 +41,6 @@ Outcome = Annotated[
 ]
 
 
-class HandlerTarget(Struct, tag_field="type", tag="handler", frozen=True, forbid_unknown_fields=True):
-    """Run the task on a worker that has a handler of this name."""
-
-    name: Label
-
-
 class Retry(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The wait after attempt n is `initial_ms * factor ** (n - 1)`, capped, then cut by up to `jitter_ratio` of it."""
 
@@ -87,7 +60,7 @@ class Envelope(Struct, kw_only=True, tag_field="type", forbid_unknown_fields=Tru
 
 
 class Schedule(Envelope, tag="schedule"):
-    """Emit a task, or offer it to its `target`'s workers.
+    """Emit a task, or have its `target` carry it out.
 
     Once: at `execute_at`, after `delay_ms`, or now. Or again and again: by `cron`, or `every_ms`.
     """
@@ -97,11 +70,11 @@ class Schedule(Envelope, tag="schedule"):
     delay_ms: Milliseconds | UnsetType = UNSET
     priority: Priority = 0
     payload: Raw = field(default_factory=lambda: NO_PAYLOAD)
-    queue: Name = DEFAULT_QUEUE
+    queue: Name | None = None
     start_within_ms: Allowance | None = None
     on_conflict: OnConflict = "reject"
     idempotency_key: Label | None = None
-    target: HandlerTarget | None = None
+    target: Target | None = None
     retry: Retry | None = None
     timeout_ms: Allowance | None = None
     lease_ms: LeaseMs | None = None
@@ -114,6 +87,9 @@ class Schedule(Envelope, tag="schedule"):
     jitter_ms: Milliseconds | None = None
     overlap: Overlap | None = None
     misfire: Misfire | None = None
+
+    def queue_or_default(self) -> str:
+        return self.queue or _DEFAULT_QUEUES.get(type(self.target), DEFAULT_QUEUE)
 
 
 class Reschedule(Envelope, tag="reschedule"):
@@ -215,12 +191,5 @@ TaskCommand = Schedule | Reschedule | Cancel | Get | RetryTask | Pause | Resume 
 QueueCommand = PauseQueue | ResumeQueue
 Command = TaskCommand | QueueCommand | Poll
 
-# Names that the protocol sets aside for features that this version lacks. They are refused as such.
-RESERVED_TARGETS: Final = frozenset({"webhook", "script", "message"})
 TRIGGER_FIELDS: Final = ("execute_at", "delay_ms", "cron", "every_ms")
 RECURRING_FIELDS: Final = ("timezone", "start_at", "end_at", "max_runs", "jitter_ms", "overlap", "misfire")
-
-
-def choices(kind: object) -> tuple[str, ...]:
-    """The values of a type such as `Overlap`."""
-    return get_args(get_args(kind)[0])

@@ -5,7 +5,21 @@ from typing import Final
 
 DEFAULT_QUEUE: Final = "default"
 DEFAULT_TENANT: Final = "default"
+WEBHOOKS_QUEUE: Final = "webhooks"
+SCRIPTS_QUEUE: Final = "scripts"
+
+# An outlet is a queue's name for its executions, that name after OFFERS for its offers, and that name before
+# MESSAGES and a topic for its messages to that topic.
 OFFERS: Final = "offers."
+MESSAGES: Final = ">"
+
+
+def queue_of_outlet(outlet: str) -> str:
+    return outlet.removeprefix(OFFERS).partition(MESSAGES)[0]
+
+
+def topic_of_messages(outlet: str) -> str | None:
+    return outlet.partition(MESSAGES)[2] or None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +56,7 @@ class Names:
         return f"{self.namespace}.{OFFERS}{queue}"
 
     def outlet(self, outlet: str) -> str:
-        """The topic for a queue's name, or for that name after `OFFERS`."""
+        """The topic for an outlet of executions or offers."""
         return self.offers(outlet.removeprefix(OFFERS)) if outlet.startswith(OFFERS) else self.executions(outlet)
 
     def queue_of(self, topic: str) -> str | None:

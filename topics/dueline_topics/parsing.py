@@ -10,17 +10,13 @@ from msgspec import UNSET, DecodeError, Raw, Struct, ValidationError, convert, i
 from dueline_topics.commands import (
     NO_PAYLOAD,
     RECURRING_FIELDS,
-    RESERVED_TARGETS,
     TRIGGER_FIELDS,
     Command,
     Envelope,
     Finish,
-    Label,
-    Name,
     Reschedule,
     Schedule,
     TaskCommand,
-    TaskId,
 )
 from dueline_topics.cron import cron_of
 from dueline_topics.limits import (
@@ -35,6 +31,8 @@ from dueline_topics.limits import (
 from dueline_topics.names import DEFAULT_TENANT
 from dueline_topics.private import Forwarded, Private
 from dueline_topics.records import Code, Refusal
+from dueline_topics.targets import MessageTarget
+from dueline_topics.texts import Label, Name, TaskId
 from dueline_topics.times import parse_time
 
 Message = Command | Private
@@ -96,9 +94,8 @@ def parse(value: bytes | None, manual_clock: bool = False) -> Message | Invalid:
                 _settle_recurrence(command, manual_clock)
             if len(command.payload) > _SHALLOW_BYTES:
                 _check_json("payload", command.payload, PAYLOAD_BYTES_MAX)
-            if command.target is None and (command.retry or command.timeout_ms or command.lease_ms):
-                name = next(name for name in ("retry", "timeout_ms", "lease_ms") if getattr(command, name))
-                raise _Refused(f"`{name}` needs a `target`: a task without one is done once it is emitted")
+            if command.target is not None or command.retry or command.timeout_ms or command.lease_ms:
+                _check_target(command)
         elif isinstance(command, Finish):
             if len(command.result) > _SHALLOW_BYTES:
                 _check_json("result", command.result, RESULT_BYTES_MAX)
@@ -169,8 +166,6 @@ def _nested(value: Raw) -> Raw:
         fields = _decode_fields(value)
     except ValidationError:
         return value
-    if (kind := _read(fields, "type", str)) in RESERVED_TARGETS:
-        raise _Refused(f"the `target` type `{kind}` is not supported by this version of dueline")
     return Raw(json.encode({name: raw for name, raw in fields.items() if raw != NO_PAYLOAD}))
 
 
@@ -199,6 +194,8 @@ def _explain(kind: type[Struct], error: str) -> str:
     match = _FIELD_AT_FAULT.search(error)
     if match and match[1] in _REQUIREMENTS[kind]:
         return f"`{match[1]}` must be {_REQUIREMENTS[kind][match[1]]}"
+    if error.endswith("`$.target.type`"):
+        return "`target.type` must be 'handler', 'webhook', 'script' or 'message'"
     return error.replace("Object contains ", "", 1).replace("Object missing", "missing", 1)
 
 
@@ -234,6 +231,18 @@ def _settle_recurrence(command: Schedule, manual_clock: bool) -> None:
             raise _Refused(str(error)) from None
     elif command.timezone is not None:
         raise _Refused("`timezone` needs `cron`: an interval follows real time")
+
+
+def _check_target(command: Schedule) -> None:
+    if command.target is None or isinstance(command.target, MessageTarget):
+        for name in ("retry", "timeout_ms", "lease_ms"):
+            if getattr(command, name):
+                raise _Refused(f"`{name}` needs a `target` that a worker or runner runs; other tasks have no attempts")
+    if command.target is not None:
+        try:
+            command.target.check()
+        except ValueError as error:
+            raise _Refused(str(error)) from None
 
 
 def _time(name: str, value: int | float | str, manual_clock: bool) -> int:

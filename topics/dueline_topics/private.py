@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from dueline_topics.commands import Envelope, Milliseconds, Name, QueueCommand, TaskCommand
+from dueline_topics.commands import Envelope, Milliseconds, QueueCommand, TaskCommand
 from dueline_topics.limits import WINDOW_MAX
+from dueline_topics.texts import Name
 
 _Position = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]

@@ -7,8 +7,11 @@ from typing import Any, Final
 
 from msgspec import Raw, Struct, ValidationError, field, json
 
-from dueline_topics.commands import NO_PAYLOAD, HandlerTarget, Retry
+from dueline_topics.commands import NO_PAYLOAD, Retry
 from dueline_topics.reports import Report
+from dueline_topics.targets import MessageTarget, Target, TrackedTarget
+
+_RECORD_OVERHEAD_BYTES: Final = 24
 
 
 class State(StrEnum):
@@ -59,6 +62,7 @@ class Change(StrEnum):
     CANCELED = "canceled"
     EMITTED = "emitted"
     EXPIRED = "expired"
+    UNDELIVERABLE = "undeliverable"
     FIRED = "fired"
     SKIPPED = "skipped"
     EDITED = "edited"
@@ -114,13 +118,28 @@ class Execution(_Carrier):
 class Offer(Execution, kw_only=True):
     """An execution that a worker may run only once it has won `start`."""
 
-    target: HandlerTarget
+    target: TrackedTarget
     max_attempts: int
     timeout_ms: int | None = None
 
 
+class Message(Execution, kw_only=True):
+    """A firing whose payload alone is written, to its target's topic."""
+
+    target: MessageTarget
+
+    def size_bytes(self, traceparent: bytes | None) -> int:
+        """At most, within a batch."""
+        size, target = _RECORD_OVERHEAD_BYTES + len(self.payload_json), self.target
+        for name, value in target.headers.items():
+            size += _RECORD_OVERHEAD_BYTES + len(f"{name}{value}".encode())
+        if traceparent:
+            size += _RECORD_OVERHEAD_BYTES + len(traceparent)
+        return size + len(target.key.encode()) if target.key else size
+
+
 class _Tracked(_Carrier, kw_only=True):
-    target: HandlerTarget | None = None
+    target: Target | None = None
     retry: Retry | None = None
     timeout_ms: int | None = None
     lease_ms: int | None = None

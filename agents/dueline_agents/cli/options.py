@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any, Final
 
 import click
@@ -13,7 +12,29 @@ from dueline.durations import parse_duration
 from dueline.settings import load_settings
 from dueline_topics.parsing import parse_name
 
-_SETTING_FLAGS: Final = ("brokers", "namespace", "timeout", "clock", "state_dir")
+_SETTING_FLAGS: Final = (
+    "brokers",
+    "namespace",
+    "timeout",
+    "clock",
+    "state_dir",
+    "allow_topics",
+    "allow_hosts",
+    "scripts_dir",
+    "allow_scripts",
+)
+
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def all_of(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
 class _Parsed(click.ParamType):
@@ -48,6 +69,10 @@ PARTITIONS: Final = click.IntRange(1, 10_000)
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 
 
+def settings_among(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in _SETTING_FLAGS if flags.get(name) not in (None, ())}
+
+
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the common flags, and passes the command `settings` in place of every flag that is a setting."""
 
@@ -55,12 +80,11 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--namespace", metavar="NAME", help="The prefix of every topic.  [default: dueline]")
     @click.option("--config", metavar="FILE", help="A file of settings.  [default: dueline.toml]")
     @functools.wraps(command)
-    def run(config: str | None, **flags: str | timedelta | None) -> None:
-        given = {name: flags.pop(name, None) for name in _SETTING_FLAGS}
+    def run(config: str | None, **flags: Any) -> None:
         try:
-            settings = load_settings(config, None, **given)
+            settings = load_settings(config, None, **settings_among(flags))
         except ConfigError as error:
             raise click.UsageError(str(error)) from None
-        command(settings=settings, **flags)
+        command(settings=settings, **{name: flag for name, flag in flags.items() if name not in _SETTING_FLAGS})
 
     return run

@@ -1,11 +1,13 @@
 """How replies and tasks are printed."""
 
+import shlex
+
 from msgspec import structs
 
 from dueline import Reply, Task
 from dueline.durations import format_duration
 from dueline_agents.cli.output import one_line, print_json, print_line
-from dueline_topics import State
+from dueline_topics import ScriptTarget, State
 from dueline_topics.commands import NO_PAYLOAD
 from dueline_topics.times import format_time
 
@@ -32,7 +34,8 @@ def _show_task(task: Task) -> None:
         "priority": task.priority,
         "queue": task.queue,
         "tenant": task.tenant,
-        "handler": task.target and task.target.name,
+        "target": task.target,
+        "args": shlex.join(task.target.args) or None if isinstance(task.target, ScriptTarget) else None,
         "attempt": task.retry and f"{task.attempt} of {task.retry.max_attempts}",
         "run_id": task.run_id,
         "created_at": format_time(task.created_at),

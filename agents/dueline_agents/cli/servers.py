@@ -7,31 +7,68 @@ import signal
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import click
 
 from dueline import App
 from dueline.settings import Settings
-from dueline.worker import Worker, load_app
-from dueline_agents.cli.options import DURATION, NAME, PARTITIONS, with_settings
+from dueline.worker import AppWork, Worker, load_app
+from dueline_agents.cli.options import DURATION, NAME, PARTITIONS, all_of, settings_among, with_settings
 from dueline_agents.cli.signals import stop_on_signals
 from dueline_agents.logs import log_to_stderr
 from dueline_agents.provisioning import provision
 from dueline_topics.names import DEFAULT_QUEUE
 
 _CONCURRENCY = 16
+_WEBHOOK_CONCURRENCY = 256
+_SCRIPT_CONCURRENCY = 8
 _DEV_GRACE_S = 5
+_SLOTS = click.IntRange(1, 10_000)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
+
+_runners_rights = all_of(
+    click.option(
+        "--allow-host",
+        "allow_hosts",
+        metavar="HOST",
+        multiple=True,
+        help="A name, address or network that webhooks may call though it is not public. May be repeated.",
+    ),
+    click.option("--scripts-dir", type=_FOLDER, help="Tasks may run the programs in this folder."),
+    click.option(
+        "--allow-script",
+        "allow_scripts",
+        metavar="[NAME=]PATH",
+        multiple=True,
+        help="Tasks may run this program. May be repeated.",
+    ),
+)
+_processes_and_grace = all_of(
+    click.option(
+        "--processes", type=click.IntRange(1, 256), default=1, show_default=True, help="How many run attempts."
+    ),
+    click.option(
+        "--grace", type=DURATION, default="25s", show_default=True, help="How long attempts get to end after SIGTERM."
+    ),
+)
 
 
 @click.command()
 @click.option("--state-dir", type=_FOLDER, help="This agent's own folder. Losing it costs only a rebuild.")
 @click.option("--clock", type=click.Choice(["broker", "manual"]), help="For tests, `poll` commands can set the time.")
+@click.option(
+    "--allow-topic",
+    "allow_topics",
+    metavar="[TENANT:]GLOB",
+    multiple=True,
+    help="Messages may go to these topics. May be repeated.",
+)
 @with_settings
 def scheduler(settings: Settings) -> None:
     """Run a scheduler agent. Start more to share the partitions."""
@@ -46,35 +83,76 @@ def scheduler(settings: Settings) -> None:
 @click.option("--data-dir", type=_FOLDER, default=".dueline", show_default=True, help="Where data is kept.")
 @click.option("--kafka-port", type=click.IntRange(1, 65535), default=9092, show_default=True)
 @click.option("--partitions", type=PARTITIONS, help="For a new namespace.  [default: 4]")
+@_runners_rights
 @click.argument("reference", metavar="[MODULE:APP]", required=False)
 @with_settings
 def dev(settings: Settings, data_dir: Path, kafka_port: int, partitions: int | None, reference: str | None) -> None:
-    """Run Kafka and a scheduler on loopback, and a worker for the app's queues. With --brokers, use that Kafka."""
+    """Run Kafka, a scheduler and a runner on loopback, and a worker for the app. With --brokers, use that Kafka.
+
+    Webhooks may call loopback, and messages may go to any topic.
+    """
+    from dueline_agents.runner import LOOPBACK, workers_of_runner
+
     app = load_app(reference) if reference else None
     if app is not None:
         settings = _settings_of(app)
+    settings = replace(settings, allow_topics=("*",), allow_hosts=(*settings.allow_hosts, *LOOPBACK))
     log_to_stderr()
-    with (
-        stop_on_signals() as stop,
-        _kafka(settings, data_dir / "kafka", kafka_port) as settings,
-        ThreadPoolExecutor(1) as pool,
-    ):
+    with stop_on_signals() as stop, _kafka(settings, data_dir / "kafka", kafka_port) as settings:
         provision(settings, partitions)
+        workers = workers_of_runner(settings, (), _WEBHOOK_CONCURRENCY, _SCRIPT_CONCURRENCY, 1)
+        if app is not None and reference is not None:
+            workers.append(
+                Worker(AppWork(reference), settings, sorted({DEFAULT_QUEUE, *app.queues()}), _CONCURRENCY, 1)
+            )
         flags = f"--brokers {settings.brokers} --namespace {settings.namespace}"
         click.echo(f"Kafka is at {settings.brokers}. Stop with Ctrl-C. In another terminal, try:")
         click.echo(f"  dueline schedule hello --in 5s {flags}\n  dueline tail {flags}")
-        if app is None or reference is None:
-            _run_agent(settings, data_dir / "scheduler", stop)
-            return
-        # The agent outlasts the worker, to answer its last commands.
+        # The agent outlasts the workers, to answer their last commands.
         stop_agent = threading.Event()
-        agent = pool.submit(_run_agent, settings, data_dir / "scheduler", stop_agent)
-        agent.add_done_callback(lambda _: stop.set())
-        try:
-            Worker(reference, settings, sorted({DEFAULT_QUEUE, *app.queues()}), _CONCURRENCY, 1).run(stop, _DEV_GRACE_S)
-        finally:
-            stop_agent.set()
-        agent.result()
+        with _beside(stop, [partial(_run_agent, settings, data_dir / "scheduler", stop_agent)]):
+            try:
+                _run_workers(workers, stop, _DEV_GRACE_S)
+            finally:
+                stop_agent.set()
+
+
+@click.command()
+@_runners_rights
+@click.option(
+    "--queue", "queues", type=NAME, multiple=True, help="May be repeated.  [default: webhooks, and scripts if on]"
+)
+@click.option(
+    "--concurrency",
+    type=_SLOTS,
+    default=_WEBHOOK_CONCURRENCY,
+    show_default=True,
+    help="Attempts at once in each process. One host gets a quarter.",
+)
+@click.option(
+    "--script-concurrency",
+    type=_SLOTS,
+    default=_SCRIPT_CONCURRENCY,
+    show_default=True,
+    help="Attempts at once from the queue scripts.",
+)
+@_processes_and_grace
+@with_settings
+def runner(
+    settings: Settings,
+    queues: tuple[str, ...],
+    concurrency: int,
+    script_concurrency: int,
+    processes: int,
+    grace: timedelta,
+) -> None:
+    """Call webhooks and run scripts. DUELINE_WEBHOOK_SECRET signs the requests."""
+    from dueline_agents.runner import workers_of_runner
+
+    log_to_stderr()
+    with stop_on_signals() as stop:
+        workers = workers_of_runner(settings, queues, concurrency, script_concurrency, processes)
+        _run_workers(workers, stop, grace.total_seconds())
 
 
 @click.command()
@@ -84,15 +162,12 @@ def dev(settings: Settings, data_dir: Path, kafka_port: int, partitions: int | N
 )
 @click.option(
     "--concurrency",
-    type=click.IntRange(1, 10_000),
+    type=_SLOTS,
     default=_CONCURRENCY,
     show_default=True,
     help="Attempts at once in each process.",
 )
-@click.option("--processes", type=click.IntRange(1, 256), default=1, show_default=True, help="How many run handlers.")
-@click.option(
-    "--grace", type=DURATION, default="25s", show_default=True, help="How long attempts get to end after SIGTERM."
-)
+@_processes_and_grace
 @with_settings
 def worker(
     settings: Settings, reference: str, queues: tuple[str, ...], concurrency: int, processes: int, grace: timedelta
@@ -109,7 +184,7 @@ def worker(
         used = ", ".join(sorted(app.queues())) or "none"
         click.echo(f"Warning: no handler of {reference} is declared for these queues; its queues are: {used}", err=True)
     with stop_on_signals() as stop:
-        Worker(reference, settings, queues, concurrency, processes).run(stop, grace.total_seconds())
+        Worker(AppWork(reference), settings, queues, concurrency, processes).run(stop, grace.total_seconds())
 
 
 @click.command()
@@ -133,7 +208,7 @@ def demo(settings: Settings) -> None:
 
 def _settings_of(app: App) -> Settings:
     flags = click.get_current_context().params
-    return app.settings_with(**{name: flags[name] for name in ("brokers", "namespace", "config")})
+    return app.settings_with(config=flags["config"], **settings_among(flags))
 
 
 def _names_brokers() -> bool:
@@ -153,6 +228,27 @@ def _kafka(settings: Settings, folder: Path, port: int | None) -> Iterator[Setti
         yield replace(settings, brokers=broker.address, kafka={})
 
 
+def _run_workers(workers: Sequence[Worker], stop: threading.Event, grace_s: float) -> None:
+    first, *others = (partial(worker.run, stop, grace_s) for worker in workers)
+    with _beside(stop, others):
+        first()
+
+
+@contextlib.contextmanager
+def _beside(stop: threading.Event, servers: Sequence[Callable[[], None]]) -> Iterator[None]:
+    """Runs them in threads. When one of them ends, or the body does, `stop` is set."""
+    with ThreadPoolExecutor() as pool:
+        running = [pool.submit(server) for server in servers]
+        for each in running:
+            each.add_done_callback(lambda _: stop.set())
+        try:
+            yield
+        finally:
+            stop.set()
+    for each in running:
+        each.result()
+
+
 def _run_agent(settings: Settings, state_dir: Path, stop: threading.Event) -> None:
     from dueline_agents.scheduler import Agent
 
@@ -162,4 +258,4 @@ def _run_agent(settings: Settings, state_dir: Path, stop: threading.Event) -> No
     Agent(settings, state_dir).run(stop)
 
 
-COMMANDS = (scheduler, worker, dev, demo)
+COMMANDS = (scheduler, worker, runner, dev, demo)

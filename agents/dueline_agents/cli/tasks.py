@@ -1,7 +1,6 @@
 """The commands that act on tasks."""
 
 import sys
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -12,36 +11,26 @@ from dueline.client.encoding import duration_field, given, schedule_fields
 from dueline.client.link import Link
 from dueline.errors import DeliveryError
 from dueline.settings import Settings
-from dueline_agents.cli.options import DURATION, NAME, PAYLOAD, TIME, json_option, with_settings
+from dueline_agents.cli.options import DURATION, NAME, PAYLOAD, TIME, all_of, json_option, with_settings
 from dueline_agents.cli.output import print_json, print_line
 from dueline_agents.cli.replies import show_reply
-from dueline_topics.commands import Misfire, Overlap, choices
+from dueline_agents.cli.targets import pop_target, target_options
+from dueline_topics.commands import Misfire, Overlap
+from dueline_topics.texts import choices
 
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-
-def _all(*decorators: Decorator) -> Decorator:
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-_common = _all(
+_common = all_of(
     click.argument("task_ids", metavar="ID...", nargs=-1, required=True),
     click.option("--tenant", type=NAME, help="Whose task it is.  [default: default]"),
     click.option("--timeout", type=DURATION, help="How long to wait for an answer.  [default: 10s]"),
     json_option,
     with_settings,
 )
-_timing = _all(
+_timing = all_of(
     click.option("--at", "--execute-at", "execute_at", type=TIME, help="RFC 3339 with an offset, or Unix ms."),
     click.option("--in", "--delay", "delay", type=DURATION, help="From now, such as 500ms, 10s, 5m, 2h or 7d."),
     click.option("--priority", type=int, help="Higher goes first."),
 )
-_recurrence = _all(
+_recurrence = all_of(
     click.option("--cron", metavar="EXPR", help="Run it again and again, at these times."),
     click.option("--timezone", metavar="ZONE", help="With --cron: an IANA name.  [default: UTC]"),
     click.option("--every", type=DURATION, help="Run it again and again, this often."),
@@ -58,14 +47,14 @@ _recurrence = _all(
 @_timing
 @_recurrence
 @click.option("--payload", type=PAYLOAD, help="Any JSON, passed on as it is.")
-@click.option("--queue", type=NAME, help="The queue to emit it on.  [default: default]")
+@click.option("--queue", type=NAME, help="[default: webhooks or scripts for those, else default]")
 @click.option("--start-within", type=DURATION, help="Let it expire rather than run later than this.")
 @click.option("--on-conflict", type=click.Choice(["reject", "replace"]), help="If the id is pending.")
 @click.option("--idempotency-key", metavar="KEY", help="Makes a repeat of this command harmless.")
-@click.option("--handler", metavar="NAME", help="Run it on a worker with this handler.")
-@click.option("--max-attempts", type=int, help="With --handler.  [default: 20]")
-@click.option("--attempt-timeout", type=DURATION, help="With --handler: the limit on one attempt.")
-@click.option("--lease", type=DURATION, help="With --handler: the limit on a worker's silence.  [default: 30s]")
+@target_options
+@click.option("--max-attempts", type=int, help="For a handler, webhook or script.  [default: 20]")
+@click.option("--attempt-timeout", type=DURATION, help="The limit on one attempt.  [default: 30s for a webhook]")
+@click.option("--lease", type=DURATION, help="The limit on a worker's silence.  [default: 30s]")
 @_common
 def schedule(max_attempts: int | None, attempt_timeout: timedelta | None, **flags: Any) -> None:
     """Schedule tasks. With none of --at, --in, --cron and --every, they are due now.
@@ -76,9 +65,11 @@ def schedule(max_attempts: int | None, attempt_timeout: timedelta | None, **flag
     dueline schedule remind-7 --in 10m --payload '{"booking": 7}'
     dueline schedule report --at 2030-01-31T09:00:00+01:00 --priority 5
     dueline schedule billing --cron '0 3 1 * *' --timezone Europe/Berlin
+    dueline schedule ping --every 5m --webhook https://example.com/ping
     """
     policy = None if max_attempts is None else Retry(max_attempts=max_attempts)
-    _run(**schedule_fields(retry=policy, timeout=attempt_timeout, **flags))
+    target = pop_target(flags)
+    _run(**schedule_fields(target=target, retry=policy, timeout=attempt_timeout, **flags))
 
 
 @click.command()

@@ -154,6 +154,8 @@ class Agent:
             ends = self._publisher.publish(outboxes, self._seats.group)
         except TransactionFailed as failure:
             log.warning("A transaction failed, so this agent recovers its partitions: %s", failure)
+            for topic, cause in failure.refusals.items():
+                self._queues.on_refusal(topic, cause)
             self._seats.recover_all()
             return
         for number, end in (ends or {}).items():

@@ -11,8 +11,11 @@ from msgspec import Struct, json
 from dueline.core import Outbox
 from dueline.kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, Contact, call_or_abandon, denial, error_of
 from dueline_agents.scheduler.group import Group
+from dueline_agents.scheduler.mailer import Mailer
+from dueline_topics import Message as TaskMessage
 from dueline_topics import Names
 from dueline_topics.limits import ARRAY_BYTES_MAX
+from dueline_topics.names import topic_of_messages
 from dueline_topics.tracing import TRACEPARENT
 
 TRANSACTION_TIMEOUT_S: Final = 10.0
@@ -25,7 +28,9 @@ _encode: Final = json.Encoder().encode
 class TransactionFailed(Exception):
     """It may or may not have committed. Only the changelog can tell, once the publisher has connected again."""
 
-    def __init__(self, error: KafkaError) -> None:
+    def __init__(self, error: KafkaError, refusals: dict[str, str]) -> None:
+        self.refusals = refusals
+        """By topic, why Kafka refused a task's message."""
         was_fenced = error.code() in (KafkaError._FENCED, KafkaError._FATAL)
         cause = "it timed out, or another agent fenced this one on taking a partition" if was_fenced else error.str()
         super().__init__(cause)
@@ -93,8 +98,9 @@ class Publisher:
                 return None
             self._producer.commit_transaction(TRANSACTION_TIMEOUT_S)
         except PRODUCER_FAILURES as failure:
+            refusals = self._mailer.refusals()
             self.reset()
-            raise TransactionFailed(error_of(failure)) from None
+            raise TransactionFailed(error_of(failure), refusals) from None
         return ends
 
     def reset(self) -> None:
@@ -107,8 +113,7 @@ class Publisher:
 
     def _pass_fence(self, offsets: Mapping[int, int], group: Group) -> bool:
         # Whatever passes the fence must already be in the log that a successor waits for.
-        if self._producer.flush(TRANSACTION_TIMEOUT_S):
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the records in time"))
+        self._mailer.flush()
         if (credentials := group.credentials()) is None:
             return False
         send = partial(self._producer.send_offsets_to_transaction, group.offsets(offsets), credentials)
@@ -125,6 +130,7 @@ class Publisher:
         self.is_connected = False
         self._made_at_s: float = time.monotonic()
         self._producer: Producer = transactional_producer(self._contact, self._agent)
+        self._mailer: Mailer = Mailer(self._producer, TRANSACTION_TIMEOUT_S)
         self._sizes: dict[str, int] = {}
 
     def _look_up(self, topic: str, number: int) -> None:
@@ -134,16 +140,20 @@ class Publisher:
 
     def _produce(self, number: int, outbox: Outbox, ends: dict[int, int]) -> None:
         names, produce = self._names, self._producer.produce
-        topics = {outlet: names.outlet(outlet) for outlet in {outlet for outlet, _, _ in outbox.executions}}
+        outlets = {outlet for outlet, _, _ in outbox.executions}
+        topics = {outlet: names.outlet(outlet) for outlet in outlets if not topic_of_messages(outlet)}
         for topic in (names.changelog, names.events, names.replies, names.rejected, *topics.values()):
             self._look_up(topic, number)
         self._look_up(names.commands, max((partition for partition, *_ in outbox.messages), default=0))
         for outlet, execution, traceparent in outbox.executions:
-            topic, key = topics[outlet], execution.task_id.encode()
-            if traceparent is None:
-                produce(topic, _encode(execution), key, number)
+            if isinstance(execution, TaskMessage):
+                self._mailer.send(execution, traceparent, outbox.batch_bytes[execution.target.topic])
+            elif traceparent is None:
+                produce(topics[outlet], _encode(execution), execution.task_id, number)
             else:
-                produce(topic, _encode(execution), key, number, headers={TRACEPARENT: traceparent})
+                produce(
+                    topics[outlet], _encode(execution), execution.task_id, number, headers={TRACEPARENT: traceparent}
+                )
         for partition, message, message_key, traceparent in outbox.messages:
             headers: dict[str, str | bytes | None] = {TRACEPARENT: traceparent} if traceparent else {}
             produce(names.commands, _encode(message), message_key, partition, headers=headers)

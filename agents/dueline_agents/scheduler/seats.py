@@ -135,7 +135,7 @@ class Seats:
                 checkpoints[number],
                 self._policy,
                 self._memory.budget,
-                self._queues.is_open,
+                self._queues.openings,
                 token=uuid.uuid4().hex[:12],
             )
             self._queues.require(partition.layout.count if partition.layout else 1)

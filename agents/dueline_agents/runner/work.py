@@ -1,0 +1,66 @@
+"""What a runner's processes do, and the workers that feed them."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+from msgspec import Raw
+
+from dueline import Run
+from dueline.settings import Settings
+from dueline.worker import Work, Worker
+from dueline.worker.call import Report
+from dueline_agents.runner.addresses import AllowedHosts
+from dueline_agents.runner.programs import Programs
+from dueline_agents.runner.scripts import TERM_GRACE_S, run_script
+from dueline_agents.runner.signing import Signer
+from dueline_agents.runner.webhooks import Webhooks
+from dueline_topics import ScriptTarget, TrackedTarget, WebhookTarget
+from dueline_topics.names import SCRIPTS_QUEUE, WEBHOOKS_QUEUE
+
+log = logging.getLogger("dueline.runner")
+
+
+class RunnerWork(Work):
+    stop_grace_s = TERM_GRACE_S + 2
+
+    def __init__(self, settings: Settings, slots: int) -> None:
+        """Raises `ConfigError`."""
+        self.programs = Programs(settings.scripts_dir, settings.allow_scripts)
+        self.signer = Signer(settings.webhook_secret)
+        self._webhooks = Webhooks(AllowedHosts(settings.allow_hosts), self.signer, slots)
+
+    def __str__(self) -> str:
+        return "webhooks and scripts" if self.programs else "webhooks"
+
+    def open(self, settings: Settings) -> None:
+        pass
+
+    def can_cancel(self, target: TrackedTarget) -> bool:
+        return True
+
+    async def attempt(self, target: TrackedTarget, payload: Raw, run: Run, threads: Executor | None) -> Report:
+        match target:
+            case WebhookTarget():
+                return await self._webhooks.call(target, bytes(payload), run)
+            case ScriptTarget():
+                return await run_script(self.programs, target, bytes(payload), run)
+        return Report("failed", f"a runner cannot run the {target}; give it a queue that a worker serves")
+
+
+def workers_of_runner(
+    settings: Settings, queues: Sequence[str], concurrency: int, script_concurrency: int, processes: int
+) -> list[Worker]:
+    """The queue for scripts has a worker of its own, since far fewer of them can run at once."""
+    work = RunnerWork(settings, concurrency)
+    if not work.signer:
+        log.warning("DUELINE_WEBHOOK_SECRET is not set, so webhooks are not signed")
+    if not (queues or work.programs):
+        log.info("Scripts are off, and their tasks wait. To run them, give --scripts-dir or --allow-script")
+    queues = queues or [WEBHOOKS_QUEUE, *[SCRIPTS_QUEUE] * bool(work.programs)]
+    workers = []
+    if others := [queue for queue in queues if queue != SCRIPTS_QUEUE]:
+        workers.append(Worker(work, settings, others, concurrency, processes))
+    if SCRIPTS_QUEUE in queues:
+        workers.append(Worker(work, settings, [SCRIPTS_QUEUE], script_concurrency, 1))
+    return workers

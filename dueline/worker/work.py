@@ -1,0 +1,61 @@
+"""What a worker's processes do with the runs that it has started."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from concurrent.futures import Executor
+
+from msgspec import Raw
+
+from dueline.client.link import Link
+from dueline.run import Run
+from dueline.settings import Settings
+from dueline.worker.call import Report, call_handler
+from dueline.worker.loading import load_app
+from dueline_topics import Command, HandlerTarget, TrackedTarget
+
+
+class Work(ABC):
+    """Each process gets a pickled copy, and opens it."""
+
+    stop_grace_s = 1.0
+    """How long an attempt that must end has to do so, before it is given up and its process replaced."""
+
+    def schedules(self) -> Mapping[str, Command]:
+        """For the worker to declare as it starts."""
+        return {}
+
+    @abstractmethod
+    def open(self, settings: Settings) -> None: ...
+
+    @abstractmethod
+    def can_cancel(self, target: TrackedTarget) -> bool:
+        """Whether canceling its `attempt` stops it."""
+
+    @abstractmethod
+    async def attempt(self, target: TrackedTarget, payload: Raw, run: Run, threads: Executor | None) -> Report: ...
+
+
+class AppWork(Work):
+    """The handlers of the app at `MODULE:APP`."""
+
+    def __init__(self, reference: str) -> None:
+        self._reference = reference
+
+    def __str__(self) -> str:
+        return self._reference
+
+    def schedules(self) -> Mapping[str, Command]:
+        return load_app(self._reference).schedules
+
+    def open(self, settings: Settings) -> None:
+        self._app = load_app(self._reference)
+        self._app.link = Link(settings)
+
+    def can_cancel(self, target: TrackedTarget) -> bool:
+        handler = self._app.handlers.get(target.name) if isinstance(target, HandlerTarget) else None
+        return handler is not None and handler.is_async
+
+    async def attempt(self, target: TrackedTarget, payload: Raw, run: Run, threads: Executor | None) -> Report:
+        if not isinstance(target, HandlerTarget):
+            return Report("failed", f"a worker cannot run the {target}; give it a queue that a runner serves")
+        return await call_handler(self._app, target.name, payload, run, threads)
