@@ -28,6 +28,8 @@ class Resize(Struct):
     parked: int
     grace_left_ms: int
     """How long old owners still expect commands from producers that have not noticed."""
+    unheard: int
+    """How many partitions these figures leave out."""
 
 
 class Overview(Struct):
@@ -62,6 +64,7 @@ class Overview(Struct):
             to_move=sum(report.to_move for report in latest),
             parked=sum(report.parked for report in latest),
             grace_left_ms=max(0, *((report.grace_ends_at or 0) - report.now for report in latest)),
+            unheard=max(0, latest[0].count - len(latest)),
         )
 
     def queues(self) -> list[QueueReport]:

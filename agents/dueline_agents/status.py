@@ -16,6 +16,8 @@ from dueline_topics.reports import QueueReport
 NO_AGENT: Final = "no scheduler agent is running; start one with `dueline scheduler`"
 
 _REQUEST_S: Final = 5.0
+# A new cluster makes its groups' coordinator only when it is first asked for one, and that request gets no answer.
+_FIRST_REQUEST_S: Final = 1.5
 
 
 class TopicStatus(Struct):
@@ -77,7 +79,7 @@ def read_status(settings: Settings) -> Status:
     for each in status.partitions:
         each.tasks = overview.reports[each.partition].tasks if each.partition in overview.reports else None
     if silent := ", ".join(str(each.partition) for each in status.partitions if each.tasks is None):
-        status.problems.append(f"the queues' counts leave out partitions {silent}, which are recovering or lagging")
+        status.problems.append(f"the queues' counts leave out partitions {silent}, which did not answer")
     return status
 
 
@@ -111,12 +113,14 @@ def live_agents(settings: Settings, cluster: Cluster) -> list[AgentStatus]:
     return _members(cluster, settings.names.scheduler_group)
 
 
-def _members(cluster: Cluster, group: str) -> list[AgentStatus]:
+def _members(cluster: Cluster, group: str, timeout_s: float = _FIRST_REQUEST_S) -> list[AgentStatus]:
     try:
-        members = cluster.admin.describe_consumer_groups([group], request_timeout=_REQUEST_S)[group].result().members
+        members = cluster.admin.describe_consumer_groups([group], request_timeout=timeout_s)[group].result().members
     except KafkaException as failure:
         if error_of(failure).code() == KafkaError.GROUP_ID_NOT_FOUND:
             return []
+        if error_of(failure).code() == KafkaError._TIMED_OUT and timeout_s < _REQUEST_S:
+            return _members(cluster, group, _REQUEST_S)
         raise failure_of(failure, f"the group {group}") from None
     agents = [
         AgentStatus(

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import textwrap
 import time
 from dataclasses import dataclass
 from typing import Final
@@ -10,6 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from dueline.run import Run
+from dueline.terminal import printable
 from dueline.worker.call import Report
 from dueline.worker.child import Begin, StopAt
 from dueline.worker.leases import Lease, Leases
@@ -101,7 +101,8 @@ class Attempts:
         elif report.outcome == "canceled":
             verdict = attempt.if_stopped or _LEASE_LOST
         if verdict is not None:
-            report = replace(verdict, logs=report.logs)
+            said = report.error if report.outcome == "canceled" else None
+            report = replace(verdict, error=f"{verdict.error}:\n{said}" if said else verdict.error, logs=report.logs)
         if report.outcome == "failed":
             _log_failure(attempt.lease, report, was_stopped=verdict is not None)
         self._leases.end(attempt.lease, report)
@@ -130,5 +131,5 @@ def _log_failure(lease: Lease, report: Report, *, was_stopped: bool) -> None:
         "for good " * is_last,
         lease.attempt,
         offer.max_attempts,
-        textwrap.indent((report.error or "").rstrip(), "    "),
+        "\n".join(f"    {printable(line)}" for line in (report.error or "").rstrip().split("\n")),
     )

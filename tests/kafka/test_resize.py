@@ -11,6 +11,7 @@ from dueline_agents.overview import Inspector
 from dueline_topics import partition_of
 from tests.support.notes import noted
 from tests.support.processes import DUELINE, eventually
+from tests.support.stage import now_ms
 
 HOUR_MS = 3_600_000
 
@@ -105,7 +106,7 @@ def test_scale_says_why_it_cannot(stage):
     stage.init()
     smaller, unattended = (stage.cli("scale", "--partitions", count) for count in (3, 5))
     assert (smaller.returncode, "Kafka cannot remove any" in smaller.stderr) == (1, True)
-    assert (unattended.returncode, "no scheduler agent is running" in unattended.stderr) == (1, True)
+    assert (unattended.returncode, "no scheduler agent is running" in unattended.stderr) == (1, True), unattended.stderr
     assert stage.cluster.partition_count() == 4
 
 
@@ -114,11 +115,23 @@ def test_nothing_moves_until_the_operator_has_grown_the_topics_that_they_manage(
     agent = stage.init(partitions=1).start_agent()
     stage.cluster.grow(stage.names.commands, 3)
     agent.await_log("needs 3 partitions, and create_topics is off")
-    agent.stop()
-    stage.start_agent()
     tail = stage.serve([*DUELINE, "tail", "--from-beginning", "--count", 30, *stage.flags])
     ids = stage.schedule_many(30)
     tail.await_log("priority")
-    assert stage.cli("init").returncode == 0
+    assert stage.cli("scale", "--partitions", 3).returncode == 0
     stage.assert_each_fired_once(ids)
     assert tail.await_exit() == 0
+
+
+def test_a_cancel_wins_though_the_topic_grew_while_no_agent_ran(stage):
+    agent = stage.init(partitions=2).start_agent()
+    ids = stage.schedule_many(40, start_ms=6_000)
+    due_ms = stage.client.get(ids[0]).execute_at
+    stage.settle()
+    agent.stop()
+    stage.cluster.grow(stage.names.commands, 4)
+    stage.write(({"type": "cancel", "task_id": each} for each in ids), stage.new_producer(partitioner="murmur2"))
+    assert now_ms() < due_ms, "the cancels were not in time"
+    eventually(lambda: now_ms() > due_ms)
+    stage.start_agent()
+    assert {stage.client.wait(task_id, timeout=60).state for task_id in ids} == {"canceled"}

@@ -102,6 +102,8 @@ def test_scripts_are_stopped_and_do_not_outlive_a_killed_runner(stage, killed):
     assert [stage.client.wait(each, timeout=60).state for each in ("timed", "interrupted")] == ["failed", "canceled"]
     assert [event["logs"] for event in stage.events("finished")[1:]] == ["asked\n"] * 2
 
+    assert stage.client.get("timed").last_error == "the attempt timed out after 1000 ms:\nasked\n"
+
     orphan = start("orphan")
     for child in psutil.Process(runner.pid).children() if killed == "all its processes" else ():
         child.send_signal(signal.SIGKILL)

@@ -40,6 +40,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self._head(200, {"Content-Length": 100})
                 self.wfile.write(b"half")
                 self.close_connection = True
+            case "close":
+                self.close_connection = True
+            case "escape":
+                self._whole(400, b"x" * int(headers["pad"]) + self.headers["X-Key"].replace("/", "\\/").encode())
             case "babble":
                 self.wfile.write(b"\x16\x03 not HTTP\r\n\r\n")
             case "echo":

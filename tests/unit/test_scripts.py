@@ -4,7 +4,6 @@ import asyncio
 import json
 from pathlib import Path
 
-import psutil
 import pytest
 
 from dueline import ConfigError, Run, Script
@@ -81,7 +80,8 @@ def test_a_stop_sends_sigterm_to_the_group_and_then_kills_it(monkeypatch):
     async def stop_it():
         running = asyncio.create_task(attempt(Script("stubborn")))
         await asyncio.to_thread(eventually, lambda: all(each.exists() and each.read_text() for each in files))
-        assert psutil.pid_exists(pid := int(files[1].read_text()))
+        pid = int(files[1].read_text())
+        assert not has_ended(pid)
         running.cancel()
         return await running, pid
 

@@ -66,16 +66,17 @@ def test_only_the_offer_has_a_webhooks_secrets():
         {"target": SECRETIVE | {"header": {"X": "sesame"}, "token": "sesame"}},
         {"target": SECRETIVE | {"headers": ["X: sesame"], "url": "me:sesame@shop.test"}},
         {"target": SECRETIVE | {"url": "http://me:sesame/1@shop.test"}},
+        {"target": SECRETIVE | {"url": "http://me:sesame#1@shop.test", "headers": {"X: sesame": ""}}},
         {"target": SECRETIVE["url"]},
         {"url": SECRETIVE["url"], "headers": SECRETIVE["headers"]},
     ],
 )
 def test_a_rejected_command_keeps_no_secret(fields):
     desk, whole = Desk(), json.dumps({"type": "schedule", "task_id": "a", "payload": "kept", **fields}).encode()
-    for value in (whole, whole[:-1]):
+    for value in (whole, whole[:-1], whole.replace(b'"', b"'")):
         desk.append(value)
     rejections = desk.run().rejections
-    assert [("kept" in each["command"], "sesame" in str(each)) for each in rejections] == [(True, False)] * 2
+    assert [("kept" in each["command"], "sesame" in str(each)) for each in rejections] == [(True, False)] * 3
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from tests.support.desk import HOUR, Desk, T
 class Clocks:
     """An agent's clock, and a broker's that is `skew_ms` ahead of it."""
 
-    def __init__(self):
+    def __init__(self, topic_size=1):
         self.desk, self.local_ms, self.skew_ms = Desk(), 1_000, T
         self.is_losing_ticks = False
         self.ticks = 0
-        self._ticker = Ticker(self, "commands", self.desk.partition)
+        self._ticker = Ticker(self, "commands", self.desk.partition, topic_size)
 
     def produce(self, _topic, value, _key, _partition):
         self.ticks += 1
@@ -46,3 +46,9 @@ def test_a_lost_tick_is_sent_again():
     clocks.is_losing_ticks = True
     clocks.desk.send("schedule", "a")
     assert clocks.until_an_execution()["dispatched_at"] == T + 2_000
+
+
+def test_the_first_tick_waits_a_while_for_a_layout_that_fits_the_topic():
+    clocks = Clocks(topic_size=2)
+    clocks.desk.send("schedule", "a")
+    assert clocks.until_an_execution()["dispatched_at"] == T + 11_000

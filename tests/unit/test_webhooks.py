@@ -112,9 +112,22 @@ def test_receivers_that_misbehave(receiver):
         assert (report.outcome, report.permanent, "sesame" in report.error) == ("failed", False, False)
 
 
+def test_an_attempt_is_one_request_even_if_the_receiver_hangs_up(receiver):
+    async def on_a_kept_connection(send):
+        return [await send(Webhook(f"{receiver.url}/{how}", "PUT")) for how in ("200", "close")]
+
+    assert [each.outcome for each in with_webhooks(on_a_kept_connection)] == ["succeeded", "failed"]
+    assert len(receiver.requests) == 2
+
+
 def test_secrets_that_the_receiver_quotes_back_are_hidden(receiver):
     url = receiver.url.replace("//", "//me:sesame-1@") + "/echo?key=sesame-2"
     error = call(Webhook(url, headers={"X-Key": "Token sesame-3"})).error
+    for pad in (0, RESPONSE_BYTES_MAX - 10):
+        assert call(Webhook(f"{receiver.url}/escape?pad={pad}", headers={"X-Key": "sesame/sesame"})).error.endswith(
+            "***"
+        )
+    assert "sesame" not in call(Webhook(f"{receiver.url}/echo?key=sesame-é")).error
     assert ("X-Key: ***" in error, "Basic ***" in error, "sesame" in error) == (True, True, False)
 
 

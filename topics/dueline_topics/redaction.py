@@ -6,9 +6,9 @@ from typing import Final
 from msgspec import DecodeError, Raw, json
 
 from dueline_topics.limits import TARGET_BYTES_MAX
-from dueline_topics.targets import HIDDEN, hidden_url
+from dueline_topics.targets import HEADER_NAME, HIDDEN, hidden_url
 
-_SECRET_FIELD: Final = re.compile(rb'"(target|url|headers?)"', re.IGNORECASE)
+_SECRET_FIELD: Final = re.compile(rb"""["'](target|url|headers?)["']""", re.IGNORECASE)
 _HARMLESS: Final = {"type", "method", "name", "args", "topic", "key"}
 _decode_fields: Final = json.Decoder(dict[str, Raw]).decode
 
@@ -36,5 +36,5 @@ def _hidden(name: str, raw: Raw) -> object:
     if not isinstance(given, dict):
         return HIDDEN
     if name.lower() != "target":
-        return dict.fromkeys(given, HIDDEN)
+        return {each if HEADER_NAME.fullmatch(each) else HIDDEN: HIDDEN for each in given}
     return {each: part if each in _HARMLESS else _hidden(each, part) for each, part in _decode_fields(raw).items()}

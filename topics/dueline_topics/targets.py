@@ -21,7 +21,7 @@ _SCRIPT_NAME: Final = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 _TOPIC_NAME: Final = re.compile(r"(?!\.\.?$)[\w.-]{1,249}", re.ASCII)
 _HOST: Final = re.compile(rb"[\w.-]+|[0-9a-f:.]+")
 _NUMERIC: Final = re.compile(r"[0-9.]+")
-_HEADER_NAME: Final = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME: Final = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE: Final = re.compile(r"[\t -~]*")
 _OUR_HEADERS: Final = re.compile(
     "host|content-length|transfer-encoding|connection|keep-alive|upgrade|te|trailer|expect|proxy-.*"
@@ -65,7 +65,7 @@ class WebhookTarget(_Target, tag="webhook", frozen=True):
         has_login = _checked_url(self.url).username is not None
         names = set()
         for name, value in self.headers.items():
-            if not _HEADER_NAME.fullmatch(name):
+            if not HEADER_NAME.fullmatch(name):
                 raise ValueError(
                     "a name in `target.headers` is empty, or has a space, a colon or another odd character"
                 )
@@ -137,11 +137,10 @@ def hidden_url(url: str) -> str:
     """Without its login, the values in its query, and its fragment."""
     try:
         parts = urlsplit(url)
+        has_place = bool(parts.netloc) and parts.port != 0 and "@" not in parts.fragment
     except ValueError:
-        return HIDDEN
-    if not parts.netloc or (
-        "@" in parts.path and ":" in parts.netloc and not parts.netloc.rpartition(":")[2].isdigit()
-    ):
+        has_place = False
+    if not has_place:
         return HIDDEN  # There is no telling where a password ends.
     _, at, place = parts.netloc.rpartition("@")
     query = _QUERY_VALUE.sub(lambda match: f"{match[1]}{match[2] or ''}{HIDDEN}", parts.query)

@@ -63,10 +63,14 @@ def scale(settings: Settings, partitions: int, as_json: bool) -> None:
             elif time.monotonic() >= line_at_s:
                 line_at_s = time.monotonic() + _LINE_EVERY_S
                 print_json(news) if as_json else click.echo(_progress(news))
+    if as_json:
+        print_json({"done": True})
 
 
 def _progress(resize: Resize) -> str:
     shape = f"{resize.previous} to {resize.count} partitions"
+    if resize.unheard:
+        return f"{shape}: moved at least {resize.moved:,} tasks; {resize.unheard} partitions have yet to report"
     if resize.to_move:
         return f"{shape}: moved {resize.moved:,} of about {resize.moved + resize.to_move:,} tasks"
     wait = (
@@ -77,7 +81,8 @@ def _progress(resize: Resize) -> str:
 
 def _layout(report: Status) -> str:
     if report.resize:
-        return f"resizing from {_progress(report.resize)}"
+        size = len(report.partitions)
+        return f"resizing from {_progress(report.resize)}" + f"; then to {size}" * (size > report.resize.count)
     if report.layout is None:
         return "unknown, since no agent answered"
     return f"{report.layout} partition{'s' * (report.layout > 1)}"

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 import click
 from msgspec import Raw, json
 
+from dueline.terminal import printable
+
 
 def print_json(value: object) -> None:
     """One line, even if a payload spans several. Its digits stay as they are."""
@@ -13,11 +15,6 @@ def print_json(value: object) -> None:
 
 def one_line(value: Raw) -> str:
     return json.format(bytes(value), indent=-1).decode()
-
-
-def printable(text: str) -> str:
-    """Users' text must not move the cursor or recolour the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def print_line(text: str, *, err: bool = False) -> None:

@@ -64,7 +64,7 @@ async def run_script(programs: Programs, target: ScriptTarget, payload: bytes, r
         status = None
     logs, summary = watch.output or None, trimmed(watch.output, _SUMMARY_BYTES)
     if status is None:
-        return Report("canceled", logs=logs)
+        return Report("canceled", summary or None, logs=logs)
     if status == 0:
         return Report("succeeded", result=json.encode({"exit_status": 0, "output": summary}), logs=logs)
     how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"

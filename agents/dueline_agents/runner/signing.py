@@ -27,8 +27,9 @@ class Signer:
                     'make one with: echo "whsec_$(openssl rand -base64 32)"'
                 )
 
-    def __bool__(self) -> bool:
-        return bool(self._keys)
+    @property
+    def signs_for_all(self) -> bool:
+        return "" in self._keys
 
     def headers(self, tenant: str, run_id: str, time_s: int, body: bytes) -> dict[str, str]:
         headers = {"webhook-id": run_id, "webhook-timestamp": str(time_s)}

@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import time
-from base64 import b64encode
 from email.utils import mktime_tz, parsedate_tz
 from importlib.metadata import version
 from typing import Final
-from urllib.parse import unquote, unquote_to_bytes
 
 from aiohttp import (
     ClientConnectorError,
@@ -28,19 +26,17 @@ from dueline import Run
 from dueline.worker.call import Report
 from dueline_agents.runner.addresses import AllowedHosts, was_refused
 from dueline_agents.runner.lanes import Crowded, Lanes
+from dueline_agents.runner.scrubbing import login_in, scrubbed, secrets_of
 from dueline_agents.runner.signing import Signer
 from dueline_topics import WebhookTarget
 from dueline_topics.commands import NO_PAYLOAD
 from dueline_topics.limits import KIB
-from dueline_topics.targets import HIDDEN
 
 RESPONSE_BYTES_MAX: Final = 4 * KIB
 RETRY_AFTER_S_MAX: Final = 3_600
 
 _HOSTS_TO_FILL_THE_SLOTS: Final = 4
 _RETRIED_4XX: Final = (408, 429)
-# A shorter value is no secret, and hiding it would garble the text around it.
-_SECRET_CHARS_MIN: Final = 6
 _USER_AGENT: Final = f"dueline/{version('dueline')}"
 
 
@@ -56,10 +52,12 @@ class Webhooks:
 
     async def call(self, target: WebhookTarget, payload: bytes, run: Run) -> Report:
         """It has no timeout of its own: cancel it."""
+        secrets = []
         try:
             url = URL(target.url, encoded=target.url.isascii())
+            secrets = secrets_of(target, url)
             async with self._lanes.place((url.host, url.port)):
-                return await self._request(target, url, payload, run)
+                return await self._request(target, url, payload, run, secrets)
         except Crowded as crowded:
             return Report("released", retry_after_ms=round(crowded.return_in_s * 1000))
         except asyncio.CancelledError:
@@ -69,21 +67,21 @@ class Webhooks:
             return Report("failed", cause, permanent=was_refused(error.os_error))
         except (ClientError, OSError, ValueError) as error:
             cause = str(getattr(error, "message", None) or error)  # The whole error would quote the URL.
-            cause = _scrubbed(f"the request failed: {type(error).__name__}: {cause}", target)
+            cause = scrubbed(f"the request failed: {type(error).__name__}: {cause}", secrets, RESPONSE_BYTES_MAX)
             return Report("failed", cause, permanent=isinstance(error, InvalidURL))
 
     async def close(self) -> None:
         for session in self._sessions.values():
             await session.close()
 
-    async def _request(self, target: WebhookTarget, url: URL, payload: bytes, run: Run) -> Report:
+    async def _request(self, target: WebhookTarget, url: URL, payload: bytes, run: Run, secrets: list[str]) -> Report:
         has_body = target.method in ("POST", "PUT", "PATCH") or payload != bytes(NO_PAYLOAD)
         headers = CIMultiDict({"User-Agent": _USER_AGENT, "Accept-Encoding": "identity"})
         if has_body:
             headers["Content-Type"] = "application/json"
         if run.traceparent:
             headers["traceparent"] = run.traceparent
-        if login := _login(url):
+        if login := login_in(url):
             headers["Authorization"] = f"Basic {login}"
         headers.update(target.headers)
         headers.update(self._signer.headers(run.tenant, run.run_id, int(time.time()), payload * has_body))
@@ -91,7 +89,8 @@ class Webhooks:
         session = self._session(is_trusted=self._hosts.trusts(url.host or ""))
         data = payload if has_body else None
         async with session.request(target.method, url, data=data, headers=headers, allow_redirects=False) as response:
-            return _verdict(response, _scrubbed(await _start_of(response), target))
+            body = await _start_of(response, RESPONSE_BYTES_MAX + len(secrets[0] if secrets else ""))
+            return _verdict(response, scrubbed(body, secrets, RESPONSE_BYTES_MAX))
 
     def _session(self, *, is_trusted: bool) -> ClientSession:
         """Trusted names have a pool of their own, since a socket's factory is not told the name."""
@@ -103,6 +102,8 @@ class Webhooks:
                 timeout=ClientTimeout(),
                 auto_decompress=False,
             )
+            # It would send a PUT or a DELETE again if the receiver hung up, and has no public setting for that.
+            self._sessions[is_trusted]._retry_connection = False
         return self._sessions[is_trusted]
 
 
@@ -117,9 +118,9 @@ def retry_after_ms(header: str, now_s: float) -> int | None:
     return round(min(wait_s, RETRY_AFTER_S_MAX) * 1000) if wait_s > 0 else None
 
 
-async def _start_of(response: ClientResponse) -> str:
+async def _start_of(response: ClientResponse, size_bytes: int) -> str:
     try:
-        body = await response.content.readexactly(RESPONSE_BYTES_MAX)
+        body = await response.content.readexactly(size_bytes)
     except asyncio.IncompleteReadError as end:
         body = end.partial
     return body.decode(errors="replace")
@@ -136,32 +137,3 @@ def _verdict(response: ClientResponse, body: str) -> Report:
         permanent=400 <= status < 500 and status not in _RETRIED_4XX,
         retry_after_ms=retry_after_ms(response.headers.get("Retry-After", "").strip(), time.time()),
     )
-
-
-def _login(url: URL) -> str | None:
-    if url.raw_user is None and url.raw_password is None:
-        return None
-    return b64encode(unquote_to_bytes(f"{url.raw_user or ''}:{url.raw_password or ''}")).decode()
-
-
-def _scrubbed(text: str, target: WebhookTarget) -> str:
-    """A receiver may quote the request back."""
-    if not text or not (target.headers or "@" in target.url or "?" in target.url):
-        return text
-    url = URL(target.url, encoded=True)
-    in_url = [
-        url.raw_password or url.raw_user or "",
-        *(each.partition("=")[2] or each for each in url.raw_query_string.split("&")),
-    ]
-    values = [value for name, value in target.headers.items() if name.lower() not in ("content-type", "accept")]
-    secrets = {
-        *in_url,
-        *map(unquote, in_url),
-        _login(url) or "",
-        *values,
-        *(value.rpartition(" ")[2] for value in values),
-    }
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SECRET_CHARS_MIN:
-            text = text.replace(secret, HIDDEN)
-    return text

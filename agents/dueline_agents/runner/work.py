@@ -53,8 +53,10 @@ def workers_of_runner(
 ) -> list[Worker]:
     """The queue for scripts has a worker of its own, since far fewer of them can run at once."""
     work = RunnerWork(settings, concurrency)
-    if not work.signer:
-        log.warning("DUELINE_WEBHOOK_SECRET is not set, so webhooks are not signed")
+    if not work.signer.signs_for_all:
+        log.warning(
+            "DUELINE_WEBHOOK_SECRET has no secret for all tenants, so the webhooks of those without one are not signed"
+        )
     if not (queues or work.programs):
         log.info("Scripts are off, and their tasks wait. To run them, give --scripts-dir or --allow-script")
     queues = queues or [WEBHOOKS_QUEUE, *[SCRIPTS_QUEUE] * bool(work.programs)]

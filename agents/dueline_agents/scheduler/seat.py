@@ -75,7 +75,8 @@ class Seat:
         if (total := self.partition.misrouted) >= self.next_report:
             self.next_report = 10 * total
             log.warning(
-                "Partition %d has forwarded %d commands to their tasks' partitions; producers should use murmur2",
+                "Partition %d has forwarded %d commands to their tasks' partitions. "
+                "Unless the topic has just grown, some producer does not use murmur2",
                 self.partition.number,
                 total,
             )

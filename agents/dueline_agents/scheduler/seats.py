@@ -139,7 +139,9 @@ class Seats:
                 token=uuid.uuid4().hex[:12],
             )
             self._queues.require(partition.layout.count if partition.layout else 1)
-            ticker = None if self._policy.manual_clock else Ticker(self.ticks, self._settings.names.commands, partition)
+            ticker = None
+            if not self._policy.manual_clock:
+                ticker = Ticker(self.ticks, self._settings.names.commands, partition, restore.survey.topic_size)
             self.recovery.release(number)
             self.running[number] = Seat(partition, restore.store, ticker, restore.mark.topic_id, offsets[number])
             self.commands.start(number, offsets[number])

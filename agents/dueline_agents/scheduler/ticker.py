@@ -14,6 +14,9 @@ from dueline_topics.private import Tick
 _RESEND_MS: Final = 1_000
 # An idle partition still ticks, to notice a step of the broker's clock and to forget ended tasks.
 _IDLE_MS: Final = 30_000
+# If the topic grew while a partition had no agent, cancels may be waiting on the new partitions. Nothing fires before
+# the first tick, so that waits for the layout which lets them win. The layout may never come, so not for long.
+_LAYOUT_PATIENCE_MS: Final = 10_000
 
 
 def monotonic_ms() -> int:
@@ -23,11 +26,13 @@ def monotonic_ms() -> int:
 class Ticker:
     """For one partition, since each leader has a clock of its own."""
 
-    def __init__(self, producer: Producer, topic: str, partition: Partition) -> None:
+    def __init__(self, producer: Producer, topic: str, partition: Partition, topic_size: int = 1) -> None:
         self._producer = producer
         self._topic = topic
         self._partition = partition
         self._sent_ms: int | None = None
+        self._topic_size = topic_size
+        self._began_ms: int | None = None
 
     def broker_ms(self, local_ms: int) -> int | None:
         """What a tick would be stamped with if it were sent now. None until one has come back."""
@@ -52,7 +57,8 @@ class Ticker:
         if partition.layout is None:
             return _RESEND_MS
         if self._sent_ms is None:
-            return 0
+            self._began_ms = self._began_ms or local_ms
+            return self._began_ms + _LAYOUT_PATIENCE_MS - local_ms if partition.layout.count < self._topic_size else 0
         if broker_ms is None or (partition.tick and partition.tick[0] < self._sent_ms):
             return self._sent_ms + _RESEND_MS - local_ms
         # All partitions pick the same instants, so that their idle ticks share a transaction.
