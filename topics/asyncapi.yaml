@@ -1303,7 +1303,7 @@ components:
     Task:
       title: Task
       description: A task as `get` shows it. One that has ended no longer has its
-        payload, unless it failed.
+        payload, unless it failed or is exhausted.
       type: object
       properties:
         task_id:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Final
+from zoneinfo import ZoneInfo
 
 from msgspec import EncodeError, Raw, json, to_builtins
 
@@ -67,6 +68,7 @@ def schedule_fields(
     lease: Duration | None = None,
     handler: str | None = None,
     target: Target | None = None,
+    timezone: str | ZoneInfo | None = None,
     every: Duration | None = None,
     start_at: datetime | int | None = None,
     end_at: datetime | int | None = None,
@@ -84,6 +86,7 @@ def schedule_fields(
         timeout_ms=duration_field("timeout", timeout),
         lease_ms=duration_field("lease", lease),
         target=target if handler is None else HandlerTarget(handler),
+        timezone=None if timezone is None else str(timezone),
         every_ms=duration_field("every", every),
         start_at=time_field("start_at", start_at),
         end_at=time_field("end_at", end_at),

@@ -7,6 +7,7 @@ blocks on those, and `AsyncClient` awaits them.
 import time
 from datetime import datetime
 from typing import Any, Final, Literal
+from zoneinfo import ZoneInfo
 
 from dueline.client.encoding import (
     checked,
@@ -46,7 +47,7 @@ def schedule(
     timeout: Duration | None = None,
     lease: Duration | None = None,
     cron: str | None = None,
-    timezone: str | None = None,
+    timezone: str | ZoneInfo | None = None,
     every: Duration | None = None,
     start_at: datetime | int | None = None,
     end_at: datetime | int | None = None,

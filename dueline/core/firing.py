@@ -44,8 +44,8 @@ def _dispatch(journal: Journal, key: bytes, budget: Budget, now_ms: int) -> bool
         runs.dispatch(journal, key, row, now_ms)
     else:
         has_left = schedules.emit(journal, key, row, now_ms)
-    if row.recurrence is not None or row.is_run:
-        journal.tasks.agenda.advance(now_ms, budget.moves_per_cycle)  # The schedule may be due again.
+    if (row.recurrence is not None or row.is_run) and journal.tasks.next_due_ms() <= now_ms:
+        journal.tasks.agenda.advance(now_ms, budget.moves_per_cycle)  # The schedule is due again.
     return has_left
 
 

@@ -22,6 +22,8 @@ _NO_PAYLOAD: Final = bytes(NO_PAYLOAD)
 _DISPATCHED: Final = State.DISPATCHED
 _RUNNING: Final = State.RUNNING
 _FAILED: Final = State.FAILED
+# `retry` needs it, and so does telling whether a schedule is declared unchanged.
+_KEEP_PAYLOAD: Final = frozenset({State.FAILED, State.EXHAUSTED})
 
 
 class Journal:
@@ -63,7 +65,7 @@ class Journal:
         assert (old.state, change, state) in EDGES, f"{change} cannot take a task from {old.state} to {state}"
         if state in FINAL:
             fields["forget_at"] = self._forget_at(old.receipts, now_ms + self._keep_ms(state))
-            if state is not _FAILED:  # A failed task keeps all that `retry` needs.
+            if state not in _KEEP_PAYLOAD:
                 fields["traceparent"], fields["payload"] = None, _NO_PAYLOAD
         row = replace(old, revision=old.revision + 1, updated_at=now_ms, state=state, **fields)
         if old.run is not None:

@@ -31,8 +31,6 @@ class Outbox:
 
     executions: list[tuple[str, Execution, bytes | None]] = field(default_factory=list)
     """Executions, offers and messages, each with its outlet and its traceparent."""
-    batch_bytes: dict[str, int] = field(default_factory=dict)
-    """For each topic that a message is for, how many bytes of them one batch may hold."""
     events: list[Event] = field(default_factory=list)
     replies: defaultdict[str, list[Reply]] = field(default_factory=lambda: defaultdict(list))
     rejections: list[tuple[Rejection, bytes | None]] = field(default_factory=list)

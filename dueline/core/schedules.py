@@ -57,7 +57,7 @@ def emit(journal: Journal, key: bytes, row: Row, now_ms: int) -> bool:
     elif error := runs.send(journal, run, now_ms):
         run = replace(run, state=State.FAILED)
     journal.tell(run, _ENDINGS[run.state]).error = error
-    table.last = LastRun(execute_at, run.state, error=error)
+    table.last = LastRun(execute_at, run.state, 0, error)
     _save(journal, key, row, table, now_ms)
     return run.state is _EMITTED
 
@@ -94,12 +94,9 @@ def on_run_ended(journal: Journal, run: Row) -> None:
 
 
 def is_unchanged(row: Row, declared: Row) -> bool:
-    """A schedule that has run out no longer has its payload."""
     if row.recurrence is None or declared.recurrence is None or row.recurrence.plan != declared.recurrence.plan:
         return False
-    if row.state in FINAL:
-        return row.state is State.EXHAUSTED
-    return all(getattr(row, name) == getattr(declared, name) for name in _DECLARED)
+    return row.state is not State.CANCELED and all(getattr(row, name) == getattr(declared, name) for name in _DECLARED)
 
 
 def edit(journal: Journal, key: bytes, row: Row, declared: Row, at_ms: int) -> Row:
@@ -115,7 +112,9 @@ def move_next(journal: Journal, key: bytes, row: Row, to_ms: int, priority: int,
     table = Timetable.of(row)
     if table.next_at is None:
         return Refusal(Code.ALREADY_FINISHED, f"schedule {row.task_id!r} has no further time")
-    table.move_next(to_ms)
+    if not (table.plan.start_at or 0) <= to_ms <= (table.plan.end_at or to_ms):
+        return Refusal(Code.INVALID, f"that time is outside the `start_at` and `end_at` of schedule {row.task_id!r}")
+    table.next_at = to_ms
     return _save(journal, key, row, table, now_ms, Change.RESCHEDULED, priority=priority)
 
 
@@ -192,7 +191,7 @@ def _save(
         limit = limit or (_open_runs_max(new) if table.plan.overlap == "allow" else 1)
         fields["open_runs"] = new.open_runs + _open_owed(journal, key, new, table, limit - len(new.open_runs), now_ms)
     stored = table.stored()
-    if change is None and row.state is State.PENDING and table.has_dropped_times():
+    if change is None and table.has_dropped_times() and row.state is State.PENDING:
         change = Change.SKIPPED
     next_at = stored.next_at if new.run else stored.first_at()
     fields["recurrence"], fields["execute_at"] = stored, row.execute_at if next_at is None else next_at

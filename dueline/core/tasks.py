@@ -97,9 +97,13 @@ class Tasks:
             self.deadlines.insert(_lapse(lease))
             self._unsaved[lease_key(key)] = encode(lease)
 
+    def next_due_ms(self) -> int:
+        """No task that is off the ready heaps is due before this time."""
+        return self._due.next_ms()
+
     def wake_ms(self) -> int:
         """Nothing falls due or expires before this time."""
-        return min(self._due.next_ms(), self.deadlines.next_ms())
+        return min(self.next_due_ms(), self.deadlines.next_ms())
 
     def last_due_ms(self, key: bytes, now_ms: int) -> int | None:
         """The time of the latest of a task's timers that is due."""

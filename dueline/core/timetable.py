@@ -73,11 +73,12 @@ class Timetable:
         return self.is_due(now_ms - MISFIRE_MS - 1)
 
     def step(self) -> int:
-        """Take the next time."""
+        """Take the next time. The slots that it was moved past have no run."""
         assert self.next_at is not None
         assert self._slot is not None
-        self._passed_ms = self.next_at
-        self._aim(self._calendar().after(self._slot))
+        self._passed_ms, calendar = self.next_at, self._calendar()
+        following = calendar.after(self._slot)
+        self._aim(calendar.after(self.next_at) if following is not None and following <= self.next_at else following)
         return self._passed_ms
 
     def catch_up(self, now_ms: int) -> list[int]:
@@ -108,11 +109,6 @@ class Timetable:
             after_ms = start_at - 1
         self._aim(self._calendar().after(after_ms))
 
-    def move_next(self, to_ms: int) -> None:
-        """The slots that it is moved past have no run."""
-        assert self._slot is not None
-        self._slot, self.next_at = max(self._slot, to_ms), to_ms
-
     def follow(self, plan: Plan, at_ms: int) -> None:
         """The next time stays as it is unless the change concerns it."""
         old, self.plan = self.plan, plan
@@ -120,7 +116,7 @@ class Timetable:
             self._origin_ms, self._slot = at_ms, None
         if self._slot is None or (old.cron, old.timezone) != (plan.cron, plan.timezone):
             self.restart(at_ms)
-        elif old.jitter_ms != plan.jitter_ms or self._slot > self._end_ms():
+        elif not self.is_due(self._end_ms()):
             self._aim(self._slot)
         self._end_if_spent()
 
@@ -128,8 +124,10 @@ class Timetable:
         """It looks back from the end, so its work is bounded however many times there are."""
         if not self.is_due(until_ms):
             return [], 0
-        first, calendar = self._slot, self._calendar()
-        assert first is not None
+        assert self._slot is not None
+        assert self.next_at is not None
+        self._slot = first = max(self._slot, self.next_at)
+        calendar = self._calendar()
         latest_first = takewhile(lambda slot: slot > first, calendar.until(min(until_ms, self._end_ms())))
         slots = list(islice(chain(latest_first, [first]), keep + CATCH_UP_COUNT_MAX + 1))
         if self._due_at(slots[0]) > until_ms:
@@ -145,12 +143,12 @@ class Timetable:
             self._slot, self.next_at = slot, self._due_at(slot)
 
     def _due_at(self, slot: int) -> int:
-        """Jitter is drawn from the task's name and the slot, and ends before the following slot."""
+        """Jitter is drawn from the task's name and the slot, and ends before the following slot and by `end_at`."""
         if slot == self._slot and self.next_at is not None:
             return self.next_at
         if not self.plan.jitter_ms:
             return slot
-        following = min(self._calendar().after(slot) or TIME_MAX_MS + 1, TIME_MAX_MS + 1)
+        following = min(self._calendar().after(slot) or TIME_MAX_MS + 1, self._end_ms() + 1)
         chance = int.from_bytes(blake2b("{}/{}/{}".format(*self._name, slot).encode(), digest_size=8).digest())
         return slot + chance % min(self.plan.jitter_ms + 1, following - slot)
 

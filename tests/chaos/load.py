@@ -60,7 +60,7 @@ class Load:
         if random.random() < 0.3:
             options |= {
                 "handler": "work",
-                "payload": {"seconds": random.choice((0, 6)), "failures": 0},
+                "payload": {"seconds": random.choice((0, 0, 0, 6)), "failures": 0},
                 "lease": _LEASE_S,
             }
         end_ms = start_ms + random.randint(*_SCHEDULE_MS)

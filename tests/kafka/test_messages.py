@@ -88,3 +88,12 @@ def test_a_topic_that_is_deleted_in_mid_flow_holds_only_its_own_messages(stage):
     create(stage, "orders")
     assert [json.loads(each.value()) for each in await_messages(stage, topic, 1)] == ["late"]
     assert agent.log.count("A transaction failed") <= 1
+
+
+def test_a_topic_that_passes_the_check_and_still_refuses_is_left_alone(stage):
+    topic = create(stage, "strict", message_timestamp_before_max_ms=0)
+    agent = stage.init(1).start_agent("a", "--allow-topic", "*")
+    stage.client.schedule("refused", target=Message(topic), every=0.02)  # One may pass, within its millisecond.
+    agent.await_log(f"Kafka keeps refusing messages to {topic}")
+    stage.assert_each_fired_once(stage.schedule_many(20))
+    assert stage.client.get("refused").waiting_for == "topic"

@@ -67,7 +67,8 @@ def test_bounds_end_a_schedule_and_free_its_id(desk, bounds, expected):
     assert (
         desk.ask("schedule", "s", T + 30_000, every_ms=1_000, **bounds, on_conflict="replace")["state"] == "exhausted"
     )
-    assert desk.ask("schedule", "s", T + 30_000, delay_ms=5)["ok"]
+    desk.ask("schedule", "s", T + 30_000, every_ms=1_000, max_runs=2, payload=1, on_conflict="replace")
+    assert shown(desk, T + 30_000, "state", "runs") == ("pending", 0)
 
 
 @pytest.mark.parametrize(
@@ -255,6 +256,25 @@ def test_a_reschedule_moves_only_the_next_run(desk, to_ms, expected):
     desk.ask("schedule", "s", every_ms=10_000)
     desk.ask("reschedule", "s", T + 1_000, execute_at=T + to_ms)
     assert times(desk.tick(T + 30_000)) == expected
+
+
+def test_a_wrong_reschedule_can_be_put_right_and_cannot_leave_the_bounds(desk):
+    desk.ask("schedule", "s", every_ms=10_000, end_at=T + DAY)
+    assert [desk.ask("reschedule", "s", delay_ms=to_ms)["ok"] for to_ms in (DAY + 1, DAY, 5_000)] == [False, True, True]
+    assert times(desk.tick(T + 30_000)) == [5_000, 20_000, 30_000]
+
+
+def test_a_run_that_was_moved_and_then_missed_takes_no_earlier_slot_along(desk):
+    desk.ask("schedule", "s", every_ms=HOUR, misfire="run_all")
+    desk.ask("reschedule", "s", delay_ms=3 * HOUR + 1)
+    assert times(desk.tick(T + 5 * HOUR)) == [3 * HOUR + 1, 4 * HOUR, 5 * HOUR]
+
+
+def test_jitter_ends_by_end_at_and_a_change_to_it_leaves_the_next_time(desk):
+    first = desk.ask("schedule", "s", every_ms=DAY, jitter_ms=DAY, end_at=T + 2 * DAY)["execute_at"]
+    edited = desk.ask("schedule", "s", T + DAY, every_ms=DAY, jitter_ms=5, end_at=T + 2 * DAY, on_conflict="replace")
+    assert T + DAY + 5 < first == edited["execute_at"]
+    assert times(desk.tick(first)) + times(desk.tick(T + 2 * DAY)) == [first - T, 2 * DAY]
 
 
 def test_an_edit_never_fires_for_the_past(desk):

@@ -14,7 +14,7 @@ from typing import Final, Literal
 
 from cronsim import CronSim, CronSimError
 
-from dueline_topics.limits import TIME_MAX_MS
+from dueline_topics.limits import CRON_CHARS_MAX, TIME_MAX_MS
 from dueline_topics.zones import DAY_S, EPOCH_DAY, day_in, zone_named
 
 DEFAULT_TIMEZONE: Final = "UTC"
@@ -123,7 +123,7 @@ class Cron:
 
 def cron_of(expression: str, timezone: str | None) -> Cron:
     """As `Cron`, but it remembers the latest ones, and the refusals."""
-    if isinstance(cron := _remembered(expression, timezone or DEFAULT_TIMEZONE), str):
+    if isinstance(cron := _remembered(expression, DEFAULT_TIMEZONE if timezone is None else timezone), str):
         raise ValueError(cron)
     return cron
 
@@ -137,6 +137,8 @@ def _remembered(expression: str, timezone: str) -> Cron | str:
 
 
 def _parse(expression: str) -> CronSim:
+    if len(expression) > CRON_CHARS_MAX:
+        raise ValueError(f"`cron` must have at most {CRON_CHARS_MAX} characters")
     text = expression.strip().upper()
     if text.startswith("@") and text not in _ALIASES:
         raise ValueError(f"`cron`: {expression[:40]!r} is not one of {', '.join(_ALIASES).lower()}")
@@ -150,7 +152,10 @@ def _parse(expression: str) -> CronSim:
         return CronSim(" ".join((fields | days).values()), _SOME_DAY)
     except CronSimError as error:
         name = str(error).removeprefix("Bad ")
-        raise ValueError(f"`cron`: the {name} cannot be {fields[name][:40]!r}; it takes {_FIELDS[name]}") from None
+        hint = ", and a range cannot wrap around" * ("-" in fields[name])
+        raise ValueError(
+            f"`cron`: the {name} cannot be {fields[name][:40]!r}; it takes {_FIELDS[name]}{hint}"
+        ) from None
 
 
 def _date_near(time_s: int) -> date:

@@ -11,8 +11,6 @@ from dueline_topics.commands import NO_PAYLOAD, Retry
 from dueline_topics.reports import Report
 from dueline_topics.targets import MessageTarget, Target, TrackedTarget
 
-_RECORD_OVERHEAD_BYTES: Final = 24
-
 
 class State(StrEnum):
     """Where a task is in its life. The first five are those of a task that has not ended."""
@@ -127,15 +125,10 @@ class Message(Execution, kw_only=True):
     """A firing whose payload alone is written, to its target's topic."""
 
     target: MessageTarget
-
-    def size_bytes(self, traceparent: bytes | None) -> int:
-        """At most, within a batch."""
-        size, target = _RECORD_OVERHEAD_BYTES + len(self.payload_json), self.target
-        for name, value in target.headers.items():
-            size += _RECORD_OVERHEAD_BYTES + len(f"{name}{value}".encode())
-        if traceparent:
-            size += _RECORD_OVERHEAD_BYTES + len(traceparent)
-        return size + len(target.key.encode()) if target.key else size
+    size_bytes: int
+    """At most, within a batch."""
+    batch_bytes: int
+    """How much its topic takes in one batch."""
 
 
 class _Tracked(_Carrier, kw_only=True):
@@ -174,7 +167,7 @@ class OpenRun(_Record):
 
 
 class Task(_Tracked):
-    """A task as `get` shows it. One that has ended no longer has its payload, unless it failed."""
+    """A task as `get` shows it. One that has ended no longer has its payload, unless it failed or is exhausted."""
 
     task_id: str
     tenant: str

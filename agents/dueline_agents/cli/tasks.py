@@ -142,7 +142,10 @@ def _run(settings: Settings, task_ids: tuple[str, ...], as_json: bool, **fields:
                     show_reply(task_id, reply, as_json)
             raise
     for task_id, reply in zip(ids, replies, strict=True):
-        show_reply(task_id, reply, as_json)
+        if reply and fields["type"] == "trigger" and not as_json:
+            print_line(f"{task_id}: triggered, as the run {reply.run_id}")
+        else:
+            show_reply(task_id, reply, as_json)
     if not all(replies):
         sys.exit(1)
 

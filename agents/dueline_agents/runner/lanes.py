@@ -7,8 +7,9 @@ import time
 from collections.abc import AsyncIterator, Hashable
 from typing import Final
 
-# An attempt waits for a place only behind requests that take less than this, and only that long.
-_PATIENCE_S: Final = 0.25
+# An attempt waits for a place about twice as long as the host's last request took, within these bounds.
+_PATIENCE_S_MIN: Final = 0.1
+_PATIENCE_S_MAX: Final = 0.25
 # Those that are put off come back spread out, so that trying them again leaves the runner time for other hosts.
 _FIRST_RETURN_S: Final = 1.0
 _RETURNS_PER_S: Final = 200
@@ -61,9 +62,10 @@ class Lanes:
         if not lane.places.locked():
             await lane.places.acquire()
             return
-        if max(lane.last_took_s, time.monotonic() - lane.moved_at_s) < _PATIENCE_S:
+        patience_s = min(max(2 * lane.last_took_s, _PATIENCE_S_MIN), _PATIENCE_S_MAX)
+        if max(lane.last_took_s, time.monotonic() - lane.moved_at_s) < patience_s:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_S):
+                async with asyncio.timeout(patience_s):
                     await lane.places.acquire()
                     return
         raise lane.put_off(time.monotonic())

@@ -1,7 +1,6 @@
 """Puts tasks' messages into the agent's transaction."""
 
 import contextlib
-from collections import Counter
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka import Message as KafkaMessage
@@ -18,20 +17,27 @@ class Mailer:
         self._refusals: dict[str, str] = {}
         self._producer = producer
         self._timeout_s = timeout_s
-        self._unflushed: Counter[str] = Counter()
+        self._unflushed: dict[str, int] = {}
+        self._delivered: set[str] = set()
+        # Reports of delivery are costly, so these get none. If one refuses, the next producer finds out which.
+        self._proven: set[str] = set()
 
-    def send(self, message: Message, traceparent: bytes | None, batch_bytes: int) -> None:
+    def send(self, message: Message, traceparent: bytes | None) -> None:
         """A topic's limit is on a batch. librdkafka can neither size batches by topic nor split a refused one."""
-        target, size = message.target, message.size_bytes(traceparent)
-        if self._unflushed[target.topic] + size > batch_bytes:
+        target, produce = message.target, self._producer.produce
+        topic, value = target.topic, bytes(message.payload_json)
+        if (unflushed := self._unflushed.get(topic, 0) + message.size_bytes) > message.batch_bytes:
             self.flush()
-        self._unflushed[target.topic] += size
-        value, key = bytes(message.payload_json), target.key
-        if traceparent or target.headers:
+            unflushed = message.size_bytes
+        self._unflushed[topic] = unflushed
+        if traceparent or target.headers or topic not in self._proven:
             headers: dict[str, str | bytes | None] = {TRACEPARENT: traceparent} if traceparent else {}
-            self._producer.produce(target.topic, value, key, on_delivery=self._note, headers=headers | target.headers)
+            produce(topic, value, target.key, on_delivery=self._note, headers=headers | target.headers)
         else:
-            self._producer.produce(target.topic, value, key, on_delivery=self._note)
+            produce(topic, value, target.key)
+
+    def on_commit(self) -> None:
+        self._proven |= self._delivered
 
     def flush(self) -> None:
         """All that the producer holds."""
@@ -46,5 +52,7 @@ class Mailer:
         return self._refusals
 
     def _note(self, error: KafkaError | None, message: KafkaMessage) -> None:
-        if error is not None and error.code() > 0:  # librdkafka's own codes say nothing about the topic.
+        if error is None:
+            self._delivered.add(message.topic() or "")
+        elif error.code() > 0:  # librdkafka's own codes say nothing about the topic.
             self._refusals[message.topic() or ""] = error.str()

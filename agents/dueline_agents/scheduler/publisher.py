@@ -97,6 +97,7 @@ class Publisher:
                 self._producer.abort_transaction(TRANSACTION_TIMEOUT_S)
                 return None
             self._producer.commit_transaction(TRANSACTION_TIMEOUT_S)
+            self._mailer.on_commit()
         except PRODUCER_FAILURES as failure:
             refusals = self._mailer.refusals()
             self.reset()
@@ -147,7 +148,7 @@ class Publisher:
         self._look_up(names.commands, max((partition for partition, *_ in outbox.messages), default=0))
         for outlet, execution, traceparent in outbox.executions:
             if isinstance(execution, TaskMessage):
-                self._mailer.send(execution, traceparent, outbox.batch_bytes[execution.target.topic])
+                self._mailer.send(execution, traceparent)
             elif traceparent is None:
                 produce(topics[outlet], _encode(execution), execution.task_id, number)
             else:
