@@ -1,7 +1,7 @@
 FROM python:3.12-slim AS build
 COPY . /src
 RUN python -m venv /opt/dueline \
- && /opt/dueline/bin/pip install --no-cache-dir --constraint /src/constraints.txt '/src[runner,scheduler]'
+ && /opt/dueline/bin/pip install --no-cache-dir --constraint /src/constraints.txt '/src[cassandra,gateway,history,postgresql,runner,scheduler]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/dueline /opt/dueline

@@ -1,4 +1,5 @@
-# One broker, two scheduler agents, a runner, and a worker for one of the examples. From the host, Kafka is at localhost:9092.
+# The whole system, with a worker for one of the examples. From the host, Kafka is at localhost:9092 and the API at
+# localhost:8080. docs/operations.md says how to give the gateway its first key.
 name: dueline
 
 x-dueline: &dueline
@@ -24,6 +25,11 @@ x-scheduler: &scheduler
     timeout: 15s
     retries: 3
     start_period: 15s
+
+x-stores: &stores
+  DUELINE_BROKERS: kafka:19092
+  DUELINE_DATABASE: postgresql://dueline:${POSTGRES_PASSWORD:-dueline}@postgres/dueline
+  DUELINE_ATTEMPTS_DATABASE: ${DUELINE_ATTEMPTS_DATABASE:-}
 
 services:
   kafka:
@@ -97,7 +103,72 @@ services:
       init:
         condition: service_completed_successfully
 
+  history:
+    <<: *dueline
+    command: [history]
+    environment: *stores
+    restart: unless-stopped
+    depends_on:
+      init:
+        condition: service_completed_successfully
+
+  gateway:
+    <<: *dueline
+    command: [gateway, --host, 0.0.0.0, --redis, "redis://redis"]
+    environment:
+      <<: *stores
+      DUELINE_CONFIG: /run/secrets/keys
+    secrets: [keys]
+    ports:
+      - 127.0.0.1:8080:8080
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://localhost:8080/readyz')"]
+      interval: 15s
+      timeout: 10s
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: dueline
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-dueline}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --username, dueline]
+      interval: 10s
+
+  redis:
+    image: redis:8
+    command: [redis-server, --save, ""]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 10s
+
+  cassandra:
+    image: cassandra:5.0
+    profiles: [cassandra]
+    restart: unless-stopped
+    environment:
+      MAX_HEAP_SIZE: 1G
+      HEAP_NEWSIZE: 200M
+    volumes:
+      - cassandra:/var/lib/cassandra
+    healthcheck:
+      test: [CMD, cqlsh, --execute, describe keyspaces]
+      interval: 20s
+      timeout: 15s
+      start_period: 90s
+
+secrets:
+  keys:
+    file: ./keys.toml
+
 volumes:
+  cassandra:
   kafka:
+  postgres:
   scheduler-1:
   scheduler-2:

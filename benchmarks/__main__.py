@@ -6,13 +6,20 @@ from pathlib import Path
 
 import click
 
-from benchmarks import scaling_scenarios, scenarios, schedule_scenarios, target_scenarios, worker_scenarios
+from benchmarks import (
+    api_scenarios,
+    scaling_scenarios,
+    scenarios,
+    schedule_scenarios,
+    target_scenarios,
+    worker_scenarios,
+)
 from benchmarks.rig import Rig
 from dueline_agents.local import LocalBroker
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for module in (scenarios, worker_scenarios, scaling_scenarios, schedule_scenarios, target_scenarios)
+    for module in (scenarios, worker_scenarios, scaling_scenarios, schedule_scenarios, target_scenarios, api_scenarios)
     for scenario in module.SCENARIOS
 }
 

@@ -41,8 +41,8 @@ class Rig(contextlib.ExitStack):
     def __init__(self, brokers, folder):
         super().__init__()
         self.settings = Settings(brokers=brokers, namespace=f"bench-{uuid.uuid4().hex[:8]}")
-        self._folder = folder / self.settings.namespace
-        self._folder.mkdir()
+        self.folder = folder / self.settings.namespace
+        self.folder.mkdir()
         self._numbers = itertools.count()
         provision(self.settings, PARTITIONS)
         self.cluster = Cluster(self.settings)
@@ -63,13 +63,13 @@ class Rig(contextlib.ExitStack):
         return [*DUELINE, *words, "--brokers", self.settings.brokers, "--namespace", self.settings.namespace]
 
     def serve(self, name, command):
-        server = Server(command, self._folder / f"{name}.log")
+        server = Server(command, self.folder / f"{name}.log")
         self.callback(server.kill)
         return server
 
     def start_agent(self, name=None, *flags):
         log = f"agent-{next(self._numbers)}"
-        command = self.command("scheduler", "--state-dir", self._folder / (name or log), *flags)
+        command = self.command("scheduler", "--state-dir", self.folder / (name or log), *flags)
         return self.serve(log, command).await_log("Running")
 
     def start_worker(self, *flags):
@@ -99,10 +99,10 @@ class Rig(contextlib.ExitStack):
             self.cluster.grow(topic, partitions)
 
     def folder_bytes(self, name):
-        return sum(file.stat().st_size for file in (self._folder / name).rglob("*.sst"))
+        return sum(file.stat().st_size for file in (self.folder / name).rglob("*.sst"))
 
     def kafka_bytes(self):
-        return sum(file.stat().st_size for file in self._folder.parent.glob(f"data/{self.settings.namespace}.*/*.log"))
+        return sum(file.stat().st_size for file in self.folder.parent.glob(f"data/{self.settings.namespace}.*/*.log"))
 
     def send(self, count, execute_at, partitions=None, **fields):
         produce, topic = self._producer.produce, self._topic
@@ -121,6 +121,12 @@ class Rig(contextlib.ExitStack):
         assert self._producer.flush(60) == 0
         probes = {partition_of(f"probe-{n}", PARTITIONS): f"probe-{n}" for n in range(100)}
         self.client.submit({"type": "get", "task_id": probes[number]} for number in partitions)
+
+    def last_on_each_partition(self):
+        """Schedules a task on each, behind all that was sent. Returns their ids."""
+        ids = {partition_of(f"last-{n}", PARTITIONS): f"last-{n}" for n in range(100)}.values()
+        assert all(self.client.submit({"type": "schedule", "task_id": each, "delay_ms": DAY_MS} for each in ids))
+        return list(ids)
 
     def open_consumer(self, topic=None):
         consumer = Consumer(

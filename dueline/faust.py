@@ -46,22 +46,32 @@ _decode: Final = json.Decoder(Execution).decode
 log = logging.getLogger("dueline.faust")
 
 
-class FaustApp(faust.App):
-    """A Faust app that reads committed records only, in the group `NS.consumers.GROUP`. Options go to Faust.
+class CommittedApp(faust.App):
+    """A Faust app that reads committed records only. Options go to Faust.
 
     Give each topic one agent, with Faust's default concurrency of 1. Otherwise a crash can skip records.
     """
 
-    def __init__(self, group: str, settings: Settings | None = None, **options: Any) -> None:
-        settings = settings or load_settings()
+    def __init__(self, group_id: str, settings: Settings, **options: Any) -> None:
         if options.get("processing_guarantee", "at_least_once") != "at_least_once":
             raise ConfigError("processing_guarantee must be at_least_once: Faust's exactly_once stalls its commits")
         if "broker_credentials" not in options:
             options["broker_credentials"] = _credentials(settings.kafka)
         brokers = [f"kafka://{address}" for address in settings.brokers.replace(",", " ").split()]
-        super().__init__(settings.names.consumer_group(group), broker=brokers, **(_DEFAULTS | options))
-        self.scheduler = AsyncClient.on(Link(settings))
+        super().__init__(group_id, broker=brokers, **(_DEFAULTS | options))
         self._execution_topics: set[str] = set()
+
+    def _new_transport(self) -> driver.Transport:
+        return _Transport(self.conf.broker_consumer, self, loop=self.loop)
+
+
+class FaustApp(CommittedApp):
+    """One that can read executions, in the group `NS.consumers.GROUP`, and schedule tasks."""
+
+    def __init__(self, group: str, settings: Settings | None = None, **options: Any) -> None:
+        settings = settings or load_settings()
+        super().__init__(settings.names.consumer_group(group), settings, **options)
+        self.scheduler = AsyncClient.on(Link(settings))
 
     def executions(self, queue: str = DEFAULT_QUEUE) -> TopicT:
         """The queue's topic, whose values are `Execution`s. Faust never creates it."""
@@ -72,9 +82,6 @@ class FaustApp(faust.App):
     async def on_shutdown(self) -> None:
         await super().on_shutdown()
         await self.scheduler.close()
-
-    def _new_transport(self) -> driver.Transport:
-        return _Transport(self.conf.broker_consumer, self, loop=self.loop)
 
 
 class _ExecutionSchema(faust.Schema[str, Execution]):
@@ -105,7 +112,7 @@ class _Consumer(driver.Consumer):
 
     # Faust acknowledges a record that it cannot decode ahead of those before it, so it must never see one.
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
-        topics = cast(FaustApp, self.app)._execution_topics
+        topics = cast(CommittedApp, self.app)._execution_topics
         async for tp, message in super().getmany(timeout):
             if tp.topic not in topics or _is_execution(message):
                 yield tp, message

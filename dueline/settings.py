@@ -17,6 +17,7 @@ from dueline_topics import Names
 from dueline_topics.allowance import AllowedTopics, check_pattern
 
 _PREFIX: Final = "DUELINE_"
+_TABLES: Final = ("kafka", "gateway")
 _DEFAULT_FILE: Final = Path("dueline.toml")
 
 # Only these families, because Kubernetes defines DUELINE_KAFKA_PORT for a service named dueline-kafka.
@@ -67,6 +68,18 @@ def _folder(value: Any) -> Path:
     return Path(value).expanduser()
 
 
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip().isprintable():
+        raise ValueError("give one line of text")
+    return value.strip()
+
+
+def _url(value: object) -> str:
+    if not re.fullmatch(r"https?://[!-~]+", url := _text(value)) or "@" in url:
+        raise ValueError("give a URL such as http://localhost:8080, with no login")
+    return url.rstrip("/")
+
+
 def _words(value: object) -> tuple[str, ...]:
     """The error must not quote the value, which may be a secret."""
     if isinstance(value, str):
@@ -107,6 +120,14 @@ class Settings:
     webhook_secret: tuple[str, ...] = _setting((), _words, is_secret=True)
     scripts_dir: Path | None = _setting(None, _folder)
     allow_scripts: tuple[str, ...] = _setting((), _words)
+    database: str | None = _setting(None, _text, is_secret=True)
+    attempts_database: str | None = _setting(None, _text, is_secret=True)
+    keep_history: timedelta = _setting(timedelta(days=90), _duration)
+    redis: str | None = _setting(None, _text, is_secret=True)
+    gateway_timeout: timedelta = _setting(timedelta(seconds=3), _duration)
+    url: str = _setting("http://localhost:8080", _url)
+    api_key: str | None = _setting(None, _text, is_secret=True)
+    gateway: Mapping[str, Any] = field(default_factory=dict, repr=False)
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -159,7 +180,11 @@ def load_settings(
         for variable, value in os.environ.items()
         if value and (match := _KAFKA_VARIABLE.fullmatch(variable))
     }
-    return Settings(**values, kafka={**dict(_flatten(in_file.get("kafka", {}))), **in_variables, **(kafka or {})})
+    return Settings(
+        **values,
+        gateway=in_file.get("gateway", {}),
+        kafka={**dict(_flatten(in_file.get("kafka", {}))), **in_variables, **(kafka or {})},
+    )
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -171,14 +196,15 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
-    known = [*_READERS, "kafka"]
+    known = [*_READERS, *_TABLES]
     for name in table:
         if name not in known:
             close = difflib.get_close_matches(name.lower(), known, n=1)
             hint = f"did you mean {close[0]}?" if close else "Kafka's own settings go under [kafka]"
             raise ConfigError(f"{path} has an unknown setting, {name}; {hint}")
-    if not isinstance(table.get("kafka", {}), dict):
-        raise ConfigError(f"kafka in {path} must be a table of client settings, written [kafka]")
+    for name in _TABLES:
+        if not isinstance(table.get(name, {}), dict):
+            raise ConfigError(f"{name} in {path} must be a table, written [{name}]")
     return table
 
 

@@ -1555,6 +1555,14 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        rates:
+          type: array
+          items:
+            type: number
+          default:
+          - 0
+          - 0
+          - 0
       required:
       - queue
     Rejection:
@@ -1634,6 +1642,16 @@ components:
         worker:
           anyOf:
           - type: string
+          - type: 'null'
+          default: null
+        started_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        started_revision:
+          anyOf:
+          - type: integer
           - type: 'null'
           default: null
         outcome:

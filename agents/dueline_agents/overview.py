@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
+from operator import add
 from typing import Final, Self
 
 from msgspec import Struct
@@ -76,13 +77,14 @@ class Overview(Struct):
             total.due += part.due
             total.running += part.running
             total.failed += part.failed
+            total.rates = tuple(map(add, total.rates, part.rates))
             times = [at for at in (total.oldest_due_at, part.oldest_due_at) if at is not None]
             total.oldest_due_at = min(times, default=None)
         return sorted(totals.values(), key=lambda total: total.queue)
 
 
 class Inspector:
-    """Use it in a `with`."""
+    """Close it, or use it in a `with`."""
 
     def __init__(self, settings: Settings) -> None:
         self._session = Session(replace(settings, timeout=min(settings.timeout, _PATIENCE)))
@@ -91,6 +93,9 @@ class Inspector:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._session.close()
 
     def overview(self, partitions: Iterable[int]) -> Overview:

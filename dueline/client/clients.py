@@ -68,7 +68,7 @@ def _blocking(operation: Callable[Concatenate[Link, P], Steps[T]]) -> Callable[C
     return method
 
 
-def _awaitable(
+def awaitable(
     operation: Callable[Concatenate[Link, P], Steps[T]],
 ) -> Callable[Concatenate[_BaseClient, P], Coroutine[Any, Any, T]]:
     @wraps(operation)
@@ -135,18 +135,18 @@ class Client(_BaseClient):
 class AsyncClient(_BaseClient):
     """`Client` for asyncio. Canceling a call stops the waiting, but does not take back its command."""
 
-    schedule = _awaitable(operations.schedule)
-    reschedule = _awaitable(operations.reschedule)
-    cancel = _awaitable(operations.cancel)
-    retry = _awaitable(operations.retry)
-    pause = _awaitable(operations.pause)
-    resume = _awaitable(operations.resume)
-    trigger = _awaitable(operations.trigger)
-    pause_queue = _awaitable(operations.pause_queue)
-    resume_queue = _awaitable(operations.resume_queue)
-    get = _awaitable(operations.get)
-    wait = _awaitable(operations.wait)
-    submit = _awaitable(bulk.submit)
+    schedule = awaitable(operations.schedule)
+    reschedule = awaitable(operations.reschedule)
+    cancel = awaitable(operations.cancel)
+    retry = awaitable(operations.retry)
+    pause = awaitable(operations.pause)
+    resume = awaitable(operations.resume)
+    trigger = awaitable(operations.trigger)
+    pause_queue = awaitable(operations.pause_queue)
+    resume_queue = awaitable(operations.resume_queue)
+    get = awaitable(operations.get)
+    wait = awaitable(operations.wait)
+    submit = awaitable(bulk.submit)
 
     async def executions(
         self, group: str, *, queue: str = DEFAULT_QUEUE, idle_timeout: Duration | None = None

@@ -5,6 +5,7 @@ blocks on those, and `AsyncClient` awaits them.
 """
 
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Final, Literal
 from zoneinfo import ZoneInfo
@@ -21,7 +22,7 @@ from dueline.client.encoding import (
 from dueline.client.link import Link, Steps
 from dueline.core.transitions import FINAL
 from dueline.durations import Duration
-from dueline_topics import Reply, Retry, Target, Task
+from dueline_topics import Command, Reply, Retry, Target, Task
 from dueline_topics.commands import Misfire, Overlap
 
 _WAIT_PAUSE_MIN_S: Final = 0.02
@@ -177,9 +178,16 @@ def wait(link: Link, task_id: str, timeout: Duration | None = None, *, tenant: s
     return task
 
 
+def send(
+    link: Link, commands: Sequence[Command], *, wait: bool, traceparent: bytes | None = None
+) -> Steps[list[Reply]]:
+    """For commands that have been checked."""
+    session = yield from link.open()
+    future = session.send(commands, wait=wait, traceparent=traceparent)
+    yield future
+    return future.result()
+
+
 def _ask(link: Link, fields: dict[str, Any], wait: bool, traceparent: bytes | None = None) -> Steps[Reply]:
     command = checked(given(**fields), manual_clock=link.settings.manual_clock)
-    session = yield from link.open()
-    future = session.send([command], wait=wait, traceparent=traceparent)
-    yield future
-    return future.result()[0]
+    return (yield from send(link, [command], wait=wait, traceparent=traceparent))[0]

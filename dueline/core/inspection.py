@@ -6,6 +6,7 @@ from typing import Final
 
 from dueline.core.handover import Handover
 from dueline.core.journal import Journal
+from dueline.core.rates import Rates
 from dueline.core.rows import Checkpoint
 from dueline_topics import State
 from dueline_topics.names import queue_of_outlet
@@ -15,7 +16,7 @@ from dueline_topics.reports import QueueReport, Report
 _QUEUES_MAX: Final = 1_000
 
 
-def report(number: int, state: Checkpoint, journal: Journal, handover: Handover) -> Report | None:
+def report(number: int, state: Checkpoint, journal: Journal, handover: Handover, rates: Rates) -> Report | None:
     """Call it before the cycle writes anything. None if it needs another cycle to find an oldest task."""
     tasks, layout, resize = journal.tasks, handover.layout, state.resize
     if not all(map(tasks.find_oldest, tasks.agenda.queues())):
@@ -29,13 +30,17 @@ def report(number: int, state: Checkpoint, journal: Journal, handover: Handover)
     leaving = (total + resize.moved) * (layout.count - gcd(layout.previous, layout.count)) // layout.count
     sources = handover.arrivals.sources
     gives_away = number < layout.previous < layout.count
+    queues = [_queue_report(journal, queue, outlets[queue], counts) for queue in sorted(names)[:_QUEUES_MAX]]
+    per_second = rates.per_second(state.now_ms)
+    for each in queues:
+        each.rates = tuple(per_second.get(each.queue, each.rates))
     return Report(
         partition=number,
         now=state.now_ms,
         previous=layout.previous,
         count=layout.count,
         tasks=total,
-        queues=[_queue_report(journal, queue, outlets[queue], counts) for queue in sorted(names)[:_QUEUES_MAX]],
+        queues=queues,
         moved=resize.moved,
         to_move=max(1, leaving - resize.moved) if handover.departures.is_walking else 0,
         grace_ends_at=resize.adopted_at + journal.policy.resize_grace_ms if gives_away else None,

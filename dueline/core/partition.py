@@ -15,6 +15,7 @@ from dueline.core.inspection import report
 from dueline.core.journal import Journal
 from dueline.core.outbox import Outbox
 from dueline.core.policy import Budget, Policy
+from dueline.core.rates import Rates
 from dueline.core.record import Gap, Record
 from dueline.core.rows import Checkpoint, encode
 from dueline.core.table import CHECKPOINT, Table
@@ -63,6 +64,7 @@ class Partition:
         self._live_since_ms = 0
         self._tasks = Tasks(table, budget)
         self._handover = Handover(number, checkpoint, self._tasks, budget)
+        self._rates = Rates()
         self._inspections: list[Inspect] = []
         self._seal = checkpoint.commands_topic_id.encode()
         self._begin_cycle()
@@ -124,6 +126,7 @@ class Partition:
             self._fire(self._budget.changes_per_cycle)
         if self._has_caught_up():
             self._handover.end_cycle(self._journal)
+        self._rates.note(outbox.events, state.now_ms)
         outbox.outlets.update(self._tasks.agenda.queues())
         outbox.rows, outbox.indexes = self._tasks.take_unsaved()
         if (checkpoint := encode(state)) != self._published or outbox.rows or outbox.messages or outbox.replies:
@@ -226,7 +229,7 @@ class Partition:
     def _report(self) -> None:
         if not (self._inspections and self._has_caught_up()):
             return
-        if answer := report(self.number, self._state, self._journal, self._handover):
+        if answer := report(self.number, self._state, self._journal, self._handover, self._rates):
             for request in self._inspections:
                 self._outbox.reply(request, Reply(request.command_id, True, report=answer))
             self._inspections.clear()

@@ -55,6 +55,7 @@ class Tracking(Struct, array_like=True, frozen=True, gc=False):
     result: bytes | None = None
     is_last: bool = False
     """It was interrupted or its schedule canceled, so no attempt follows this one."""
+    started_revision: int = 0
 
 
 class Mailing(Struct, array_like=True, frozen=True, gc=False):

@@ -9,7 +9,7 @@ from dueline.core import messages
 from dueline.core.backoff import REOFFER_MS, reoffer_delay_ms, retry_delay_ms
 from dueline.core.journal import Journal
 from dueline.core.rows import Lease, Row, Tracking
-from dueline_topics import Code, Execution, Finish, Heartbeat, Offer, Refusal, Reply, Start, State
+from dueline_topics import Code, Event, Execution, Finish, Heartbeat, Offer, Refusal, Reply, Start, State
 from dueline_topics.commands import NO_PAYLOAD
 from dueline_topics.limits import TIME_MAX_MS
 from dueline_topics.records import Change
@@ -45,10 +45,11 @@ def start(journal: Journal, key: bytes, row: Row, command: Start, token: str, no
         lease_token=token,
         worker=command.worker,
         since=now_ms,
+        started_revision=row.revision + 1,
         wake_at=now_ms + run.lease_ms,
     )
     journal.move(key, row, Change.STARTED, State.RUNNING, now_ms, run=run)
-    journal.last_event.worker = command.worker
+    _name_attempt(journal.last_event, run)
     return Reply(command.command_id, True, lease_token=token, attempt=run.attempt, lease_ms=run.lease_ms)
 
 
@@ -129,6 +130,11 @@ def _withdraw(journal: Journal, key: bytes, row: Row, run: Tracking, now_ms: int
     journal.move(key, row, Change.WITHDRAWN, State.PENDING, now_ms, run=replace(run, wake_at=None))
 
 
+def _name_attempt(event: Event, run: Tracking) -> None:
+    event.attempt, event.worker = run.attempt, run.worker
+    event.started_at, event.started_revision = run.since, run.started_revision
+
+
 def _held(row: Row, command: Heartbeat | Finish) -> Tracking | Refusal:
     run = row.run
     if run and row.state is State.RUNNING and (row.run_id, run.lease_token) == (command.run_id, command.lease_token):
@@ -176,7 +182,8 @@ def _end_attempt(journal: Journal, key: bytes, row: Row, run: Tracking, report: 
     )
     row = journal.move(key, row, Change.FINISHED if report else Change.REAPED, state, now_ms, run=ended)
     event = journal.last_event
-    event.attempt, event.worker, event.outcome, event.error = run.attempt, run.worker, outcome, error
+    _name_attempt(event, run)
+    event.outcome, event.error = outcome, error
     if report:
         event.result_json, event.logs = report.result, report.logs
         journal.outbox.size_bytes += len(report.logs or "")

@@ -1,19 +1,12 @@
-import docker
 import pytest
 from testcontainers.community.kafka import KafkaContainer
 
 from dueline_agents.local import LocalBroker
+from tests.support.databases import docker_answers
 from tests.support.stage import Stage
 
 # The cleaner looks for work every 15 s by default.
 QUICK_CLEANER = {"log.cleaner.backoff.ms": "200"}
-
-
-def docker_answers():
-    try:
-        return docker.from_env(timeout=3).ping()
-    except (docker.errors.DockerException, OSError):
-        return False
 
 
 @pytest.fixture(scope="session")

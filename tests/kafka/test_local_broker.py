@@ -1,3 +1,4 @@
+import re
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 from dueline import Client, Message, Webhook
 from dueline_agents.local import free_port
 from tests.support import ROOT
+from tests.support.api import Api
 from tests.support.processes import DUELINE, Server, eventually, has_ended, run_dueline
 from tests.support.receiver import Receiver
 
@@ -17,7 +19,8 @@ def test_dev_keeps_its_data_listens_on_loopback_and_takes_its_broker_with_it(tmp
 
     def start(log):
         dev = Server(
-            [*DUELINE, "dev", "--data-dir", "größe data", "--kafka-port", port, "--partitions", 2], tmp_path / log
+            [*DUELINE, "dev", "--port", 0, "--data-dir", "größe data", "--kafka-port", port, "--partitions", 2],
+            tmp_path / log,
         )
         request.addfinalizer(dev.kill)
         dev.await_log("Running")
@@ -29,9 +32,12 @@ def test_dev_keeps_its_data_listens_on_loopback_and_takes_its_broker_with_it(tmp
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
     with Client(f"127.0.0.1:{port}") as client:
         assert client.schedule("kept", delay=3_600)
-    second = run_dueline("dev", "--data-dir", "größe data", "--kafka-port", free_port())
+    second = run_dueline("dev", "--port", 0, "--data-dir", "größe data", "--kafka-port", free_port())
     assert (second.returncode, "another broker is using" in second.stderr) == (1, True)
+    with Api(re.search(r"curl (http://[^/]+)", dev.log)[1]) as api:
+        assert eventually(lambda: api.items("/v1/tasks"))[0]["task_id"] == "kept"
     dev.stop()
+    assert "Traceback" not in dev.log
     assert not java.is_running()
     assert (tmp_path / "größe data/kafka/data/meta.properties").exists()
 
@@ -45,12 +51,12 @@ def test_dev_keeps_its_data_listens_on_loopback_and_takes_its_broker_with_it(tmp
 def test_dev_names_a_busy_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        refused = run_dueline("dev", "--kafka-port", port)
+        refused = run_dueline("dev", "--port", 0, "--kafka-port", port)
     assert (refused.returncode, f"port {port}: address already in use" in refused.stderr) == (1, True)
 
 
 def test_dev_and_demo_can_use_another_kafka(stage):
-    stage.serve([*DUELINE, "dev", *stage.flags]).await_log("Running")
+    stage.serve([*DUELINE, "dev", "--port", 0, *stage.flags]).await_log("Running")
     assert stage.client.schedule("a")
     stage.assert_each_fired_once(["a"])
     with Receiver() as receiver:

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections import defaultdict
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,12 +20,13 @@ from confluent_kafka.admin import (
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
 from dueline import Client, ConfigError, Message
-from dueline.settings import load_settings
+from dueline.settings import Settings, load_settings
 from dueline_agents.cluster import Cluster
+from dueline_agents.history import History
 from dueline_agents.local import LocalBroker, free_port
-from tests.support.processes import DUELINE, Server, run_dueline
+from tests.support.processes import DUELINE, Server, eventually, run_dueline
 
-ROLES = ["scheduler", "client", "consumer", "worker", "operator", "admin"]
+ROLES = ["scheduler", "client", "consumer", "worker", "history", "operator", "admin"]
 PASSWORD = "open-sesame"
 LOGIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 
@@ -144,6 +146,10 @@ def test_the_whole_flow_with_least_privilege(secured, tmp_path, request, monkeyp
         json.loads(cli("operator", "tail", "rejected", "--from-beginning", "-n", 1, "--json").stdout)["task_id"]
         == "moves"
     )
+    history = Server([*DUELINE, "history", "--config", "history.toml"], tmp_path / "history.log")
+    request.addfinalizer(history.kill)
+    with closing(History(Settings())) as kept:
+        eventually(lambda: kept.attempts("default", "handled", None, 1).items, what=lambda: history.log)
     assert "denies access" in cli("client", "scheduler", "--state-dir", "third").stderr
 
     wrong = cli("client", "get", "a", env={"DUELINE_KAFKA_SASL_PASSWORD": "not-" + PASSWORD})

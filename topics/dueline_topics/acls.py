@@ -5,7 +5,7 @@ from typing import Literal
 
 from dueline_topics.names import Names
 
-Role = Literal["scheduler", "client", "consumer", "worker", "operator"]
+Role = Literal["scheduler", "client", "consumer", "worker", "history", "operator"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,9 @@ def grants(names: Names) -> list[Grant]:
         Grant("worker", "group", names.worker_group(""), ("Read",), prefixed=True),
         Grant("consumer", "topic", names.executions(), ("Read",), prefixed=True),
         Grant("consumer", "group", names.consumer_group(""), ("Read",), prefixed=True),
+        Grant("history", "topic", names.events, ("Read",)),
+        Grant("history", "topic", names.rejected, ("Read",)),
+        Grant("history", "group", names.history_group(""), ("Read",), prefixed=True),
         Grant("operator", "topic", f"{names.namespace}.", ("Read", "DescribeConfigs", "Alter"), prefixed=True),
         Grant("operator", "topic", names.commands, ("Write",)),
         Grant("operator", "group", f"{names.namespace}.", ("Describe",), prefixed=True),

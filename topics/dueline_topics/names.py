@@ -81,6 +81,9 @@ class Names:
     def worker_group(self, queue: str) -> str:
         return f"{self.namespace}.workers.{queue}"
 
+    def history_group(self, reading: str) -> str:
+        return f"{self.namespace}.history.{reading}"
+
     def agent(self, agent_id: str) -> str:
         """An agent's transactional id, by which it is known everywhere."""
         return f"{self.namespace}.scheduler.{agent_id}"

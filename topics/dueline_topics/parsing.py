@@ -32,7 +32,7 @@ from dueline_topics.names import DEFAULT_TENANT
 from dueline_topics.private import Forwarded, Private
 from dueline_topics.records import Code, Refusal
 from dueline_topics.targets import MessageTarget
-from dueline_topics.texts import Label, Name, TaskId
+from dueline_topics.texts import Label, Name, TaskId, rule_of
 from dueline_topics.times import parse_time
 
 Message = Command | Private
@@ -113,7 +113,7 @@ def parse_name(text: str) -> str:
     try:
         return str(convert(text, Name))
     except ValidationError:
-        raise ValueError(f"{text!r} is not {get_args(Name)[1].description}") from None
+        raise ValueError(f"{text!r} is not {rule_of(Name)}") from None
 
 
 def trimmed(text: str, bytes_max: int) -> str:

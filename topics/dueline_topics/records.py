@@ -208,6 +208,9 @@ class Event(_Tracked):
     start_within_ms: int | None = None
     attempt: int | None = None
     worker: str | None = None
+    started_at: int | None = None
+    started_revision: int | None = None
+    """With `started_at` and `run_id`, it names the attempt that the event begins or ends."""
     outcome: str | None = None
     error: str | None = None
     logs: str | None = None

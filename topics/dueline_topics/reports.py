@@ -15,6 +15,8 @@ class QueueReport(Struct):
     running: int = 0
     failed: int = 0
     oldest_due_at: int | None = None
+    rates: tuple[float, ...] = (0, 0, 0)
+    """Added, started and failed, a second."""
 
 
 class Report(Struct):

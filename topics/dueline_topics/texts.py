@@ -37,3 +37,7 @@ Label = Annotated[
 def choices(kind: object) -> tuple[str, ...]:
     """The values of a type such as `Overlap`."""
     return get_args(get_args(kind)[0])
+
+
+def rule_of(kind: object) -> str:
+    return str(get_args(kind)[1].description)

@@ -22,6 +22,10 @@ _SETTING_FLAGS: Final = (
     "allow_hosts",
     "scripts_dir",
     "allow_scripts",
+    "database",
+    "attempts_database",
+    "redis",
+    "url",
 )
 
 

@@ -1,17 +1,13 @@
 """The commands that run servers. They import what they need late, because it is optional."""
 
 import contextlib
-import gc
 import logging
 import signal
 import tempfile
-import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 
 import click
@@ -20,15 +16,12 @@ from dueline import App
 from dueline.settings import Settings
 from dueline.worker import AppWork, Worker, load_app
 from dueline_agents.cli.options import DURATION, NAME, PARTITIONS, all_of, settings_among, with_settings
-from dueline_agents.cli.signals import stop_on_signals
 from dueline_agents.logs import log_to_stderr
 from dueline_agents.provisioning import provision
+from dueline_agents.serving import CONCURRENCY, SCRIPT_CONCURRENCY, WEBHOOK_CONCURRENCY, run_agent, run_workers
+from dueline_agents.signals import stop_on_signals
 from dueline_topics.names import DEFAULT_QUEUE
 
-_CONCURRENCY = 16
-_WEBHOOK_CONCURRENCY = 256
-_SCRIPT_CONCURRENCY = 8
-_DEV_GRACE_S = 5
 _SLOTS = click.IntRange(1, 10_000)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -76,45 +69,44 @@ def scheduler(settings: Settings) -> None:
         raise click.UsageError("give this agent a folder with --state-dir or DUELINE_STATE_DIR")
     log_to_stderr()
     with stop_on_signals() as stop:
-        _run_agent(settings, settings.state_dir, stop)
+        run_agent(settings, settings.state_dir, stop)
 
 
 @click.command()
 @click.option("--data-dir", type=_FOLDER, default=".dueline", show_default=True, help="Where data is kept.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="The gateway's.")
 @click.option("--kafka-port", type=click.IntRange(1, 65535), default=9092, show_default=True)
 @click.option("--partitions", type=PARTITIONS, help="For a new namespace.  [default: 4]")
 @_runners_rights
 @click.argument("reference", metavar="[MODULE:APP]", required=False)
 @with_settings
-def dev(settings: Settings, data_dir: Path, kafka_port: int, partitions: int | None, reference: str | None) -> None:
-    """Run Kafka, a scheduler and a runner on loopback, and a worker for the app. With --brokers, use that Kafka.
+def dev(
+    settings: Settings, data_dir: Path, port: int, kafka_port: int, partitions: int | None, reference: str | None
+) -> None:
+    """Run the whole system on loopback, and a worker for the app. With --brokers, use that Kafka.
 
     Webhooks may call loopback, and messages may go to any topic.
     """
-    from dueline_agents.runner import LOOPBACK, workers_of_runner
+    from dueline_agents.development import run_everything, settings_for_development
+    from dueline_agents.gateway.server import listen
 
     app = load_app(reference) if reference else None
-    if app is not None:
-        settings = _settings_of(app)
-    settings = replace(settings, allow_topics=("*",), allow_hosts=(*settings.allow_hosts, *LOOPBACK))
+    settings = settings_for_development(settings if app is None else _settings_of(app), data_dir)
     log_to_stderr()
-    with stop_on_signals() as stop, _kafka(settings, data_dir / "kafka", kafka_port) as settings:
+    with (
+        stop_on_signals() as stop,
+        listen(settings, "127.0.0.1", port) as listener,
+        _kafka(settings, data_dir / "kafka", kafka_port) as settings,
+    ):
         provision(settings, partitions)
-        workers = workers_of_runner(settings, (), _WEBHOOK_CONCURRENCY, _SCRIPT_CONCURRENCY, 1)
-        if app is not None and reference is not None:
-            workers.append(
-                Worker(AppWork(reference), settings, sorted({DEFAULT_QUEUE, *app.queues()}), _CONCURRENCY, 1)
-            )
-        flags = f"--brokers {settings.brokers} --namespace {settings.namespace}"
-        click.echo(f"Kafka is at {settings.brokers}. Stop with Ctrl-C. In another terminal, try:")
-        click.echo(f"  dueline schedule hello --in 5s {flags}\n  dueline tail {flags}")
-        # The agent outlasts the workers, to answer their last commands.
-        stop_agent = threading.Event()
-        with _beside(stop, [partial(_run_agent, settings, data_dir / "scheduler", stop_agent)]):
-            try:
-                _run_workers(workers, stop, _DEV_GRACE_S)
-            finally:
-                stop_agent.set()
+        url, flags = (
+            f"http://localhost:{listener.getsockname()[1]}",
+            f"--brokers {settings.brokers} --namespace {settings.namespace}",
+        )
+        click.echo(f"Kafka is at {settings.brokers}, and the API at {url}/docs. Stop with Ctrl-C.")
+        click.echo(f"In another terminal, try:\n  dueline schedule hello --in 5s {flags}\n  dueline tail {flags}")
+        click.echo(f"""  curl {url}/v1/tasks -d '{{"task_id": "from-curl", "delay_ms": 5000}}'""")
+        run_everything(settings, data_dir, listener, reference, stop)
 
 
 @click.command()
@@ -125,14 +117,14 @@ def dev(settings: Settings, data_dir: Path, kafka_port: int, partitions: int | N
 @click.option(
     "--concurrency",
     type=_SLOTS,
-    default=_WEBHOOK_CONCURRENCY,
+    default=WEBHOOK_CONCURRENCY,
     show_default=True,
     help="Attempts at once in each process. One host gets a quarter.",
 )
 @click.option(
     "--script-concurrency",
     type=_SLOTS,
-    default=_SCRIPT_CONCURRENCY,
+    default=SCRIPT_CONCURRENCY,
     show_default=True,
     help="Attempts at once from the queue scripts.",
 )
@@ -152,7 +144,7 @@ def runner(
     log_to_stderr()
     with stop_on_signals() as stop:
         workers = workers_of_runner(settings, queues, concurrency, script_concurrency, processes)
-        _run_workers(workers, stop, grace.total_seconds())
+        run_workers(workers, stop, grace.total_seconds())
 
 
 @click.command()
@@ -163,7 +155,7 @@ def runner(
 @click.option(
     "--concurrency",
     type=_SLOTS,
-    default=_CONCURRENCY,
+    default=CONCURRENCY,
     show_default=True,
     help="Attempts at once in each process.",
 )
@@ -226,36 +218,6 @@ def _kafka(settings: Settings, folder: Path, port: int | None) -> Iterator[Setti
     click.echo("Starting Apache Kafka...")
     with LocalBroker(folder, port) as broker:
         yield replace(settings, brokers=broker.address, kafka={})
-
-
-def _run_workers(workers: Sequence[Worker], stop: threading.Event, grace_s: float) -> None:
-    first, *others = (partial(worker.run, stop, grace_s) for worker in workers)
-    with _beside(stop, others):
-        first()
-
-
-@contextlib.contextmanager
-def _beside(stop: threading.Event, servers: Sequence[Callable[[], None]]) -> Iterator[None]:
-    """Runs them in threads. When one of them ends, or the body does, `stop` is set."""
-    with ThreadPoolExecutor() as pool:
-        running = [pool.submit(server) for server in servers]
-        for each in running:
-            each.add_done_callback(lambda _: stop.set())
-        try:
-            yield
-        finally:
-            stop.set()
-    for each in running:
-        each.result()
-
-
-def _run_agent(settings: Settings, state_dir: Path, stop: threading.Event) -> None:
-    from dueline_agents.scheduler import Agent
-
-    # A cycle makes thousands of short-lived objects and no reference cycles, so collecting seldom is safe.
-    gc.freeze()
-    gc.set_threshold(100_000, 20, 100)
-    Agent(settings, state_dir).run(stop)
 
 
 COMMANDS = (scheduler, worker, runner, dev, demo)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from jgo.maven import MavenContext
@@ -35,8 +36,12 @@ class Jar:
 
 
 def kafka_jars() -> list[Jar]:
+    return read_jars(files("dueline_agents.local").joinpath("jars.txt"))
+
+
+def read_jars(listing: Traversable) -> list[Jar]:
     jars = []
-    for line in files("dueline_agents.local").joinpath("jars.txt").read_text().splitlines():
+    for line in listing.read_text().splitlines():
         if not line.startswith("#"):
             coordinates, size, sha256 = line.split()
             group, artifact, version = coordinates.split(":")

@@ -1,0 +1,76 @@
+"""The commands for history and the HTTP API. They import what they need late, because it is optional."""
+
+import click
+from msgspec import json
+
+from dueline.settings import Settings
+from dueline_agents.cli.options import NAME, all_of, with_settings
+from dueline_agents.gateway.config import digest_of, new_key
+from dueline_agents.logs import log_to_stderr
+from dueline_agents.signals import stop_on_signals
+from dueline_topics.names import DEFAULT_TENANT
+
+_databases = all_of(
+    click.option("--database", metavar="URL", help="sqlite:///FILE or postgresql://…  [default: NAMESPACE-history.db]"),
+    click.option("--attempts-database", metavar="URL", help="cassandra://…, to keep attempts and logs there."),
+)
+
+
+@click.command()
+@_databases
+@click.option("--rebuild", is_flag=True, help="Read the topics again from their start, as after restoring a backup.")
+@with_settings
+def history(settings: Settings, rebuild: bool) -> None:
+    """Keep tasks, runs, attempts and refused commands in a database."""
+    from dueline_agents.history.agent import keep_history
+
+    log_to_stderr()
+    with stop_on_signals() as stop:
+        keep_history(settings, stop, rebuild=rebuild)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs keys.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True)
+@_databases
+@click.option("--redis", metavar="URL", help="redis://…, to share rate limits with other gateways.")
+@click.option("--processes", type=click.IntRange(1, 256), default=1, show_default=True)
+@with_settings
+def gateway(settings: Settings, host: str, port: int, processes: int) -> None:
+    """Serve the HTTP API. Its page /docs lists the routes."""
+    from dueline_agents.gateway import server
+
+    log_to_stderr()
+    with stop_on_signals() as stop, server.listen(settings, host, port) as listener:
+        if processes == 1:
+            server.serve(settings, listener, stop)
+        else:
+            server.serve_in_processes(settings, listener, processes, stop)
+
+
+@click.command()
+@click.option("--tenant", type=NAME, default=DEFAULT_TENANT, show_default=True)
+@click.option(
+    "--scope",
+    "scopes",
+    type=click.Choice(["read", "write", "admin"]),
+    multiple=True,
+    default=["read", "write"],
+    show_default=True,
+    help="May be repeated.",
+)
+@click.option("--rate", type=click.IntRange(1), default=1_000, show_default=True, help="Commands and reads a second.")
+@with_settings
+def key(settings: Settings, tenant: str, scopes: tuple[str, ...], rate: int) -> None:
+    """Make a key for the gateway, and print its entry for dueline.toml.
+
+    The key itself goes to standard error, so that the entry can be appended to the file.
+    """
+    click.echo(f"The key, which is shown only now: {(secret := new_key())}", err=True)
+    entry = {"sha256": digest_of(secret), "tenant": tenant, "scopes": sorted(set(scopes)), "rate_per_second": rate}
+    click.echo("\n[[gateway.keys]]")
+    for name, value in entry.items():
+        click.echo(f"{name} = {json.format(json.encode(value), indent=0).decode()}")
+
+
+COMMANDS = (history, gateway, key)

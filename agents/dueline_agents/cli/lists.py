@@ -1,0 +1,112 @@
+"""The commands that read history, through a gateway."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import quote, urlencode
+from urllib.request import Request, urlopen
+
+import click
+from msgspec import DecodeError, Raw, Struct, json
+
+from dueline import DuelineError
+from dueline.settings import Settings
+from dueline_agents.cli.options import NAME, all_of, json_option, with_settings
+from dueline_agents.cli.output import print_json, print_table
+from dueline_topics import State
+from dueline_topics.records import decode_exactly
+
+_PAGE = 1_000
+_CELL_CHARS = 200
+
+_reading = all_of(
+    click.option(
+        "--url", metavar="URL", help="The gateway. DUELINE_API_KEY has your key.  [default: http://localhost:8080]"
+    ),
+    click.option("--tenant", type=NAME, help="For a key with the scope admin."),
+    click.option("--limit", type=click.IntRange(1), help="Stop after this many.  [default: all]"),
+    json_option,
+    with_settings,
+)
+
+
+@click.command("list")
+@click.option("--state", type=click.Choice([state.value for state in State]))
+@click.option("--queue", type=NAME)
+@click.option("--handler", metavar="NAME")
+@click.option("--prefix", metavar="TEXT", help="Of the id.")
+@_reading
+def list_tasks(settings: Settings, as_json: bool, limit: int | None, **query: str | None) -> None:
+    """List tasks from history, by id."""
+    columns = ("task_id", "tenant", "state", "queue", "execute_at", "attempt", "last_error")
+    _show(_items(settings, "/v1/tasks", query, limit), columns, as_json)
+
+
+@click.command()
+@click.argument("task_id", metavar="ID")
+@_reading
+def executions(settings: Settings, task_id: str, as_json: bool, limit: int | None, **query: str | None) -> None:
+    """List a task's attempts from history, the newest first. With --json, they have their results and logs."""
+    columns = ("started_at", "run_id", "attempt", "state", "worker", "error")
+    _show(
+        _items(settings, f"/v1/tasks/{quote(task_id, safe='', errors='replace')}/executions", query, limit),
+        columns,
+        as_json,
+    )
+
+
+class _Page(Struct):
+    items: list[Raw]
+    next_cursor: str | None
+
+
+def _items(settings: Settings, path: str, query: dict[str, Any], limit: int | None) -> Iterator[Raw]:
+    def pages() -> Iterator[Raw]:
+        given = {name: value for name, value in query.items() if value is not None} | {
+            "limit": min(limit or _PAGE, _PAGE)
+        }
+        while True:
+            page = _get(settings, f"{path}?{urlencode(given, errors='replace')}")
+            yield from page.items
+            if page.next_cursor is None:
+                return
+            given["cursor"] = page.next_cursor
+
+    return itertools.islice(pages(), limit)
+
+
+def _get(settings: Settings, path: str) -> _Page:
+    request = Request(settings.url + path)
+    if settings.api_key:
+        request.add_unredirected_header("Authorization", f"Bearer {settings.api_key}")
+    try:
+        try:
+            with urlopen(request, timeout=settings.timeout.total_seconds()) as response:
+                return json.decode(response.read(), type=_Page)
+        except HTTPError as error:
+            hint = "; set DUELINE_API_KEY" * (error.code == 401)
+            raise DuelineError(
+                f"the gateway answered {error.code}: {json.decode(error.read())['detail']}{hint}"
+            ) from None
+    except (DecodeError, KeyError, TypeError):
+        raise DuelineError(f"{settings.url} does not answer as a dueline gateway") from None
+    except OSError as error:
+        raise DuelineError(f"cannot reach a gateway at {settings.url}: {getattr(error, 'reason', error)}") from None
+
+
+def _show(items: Iterator[Raw], columns: tuple[str, ...], as_json: bool) -> None:
+    if as_json:
+        for item in items:
+            print_json(item)
+        return
+    rows = [[_last_line(fields.get(name)) for name in columns] for fields in map(decode_exactly, items)]
+    print_table(columns, rows) if rows else click.echo("There are none.", err=True)
+
+
+def _last_line(value: object) -> str:
+    """That of a traceback has its cause."""
+    return "" if value is None else str(value).rstrip("\n").rpartition("\n")[2][:_CELL_CHARS]
+
+
+COMMANDS = (list_tasks, executions)

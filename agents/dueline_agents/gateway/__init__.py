@@ -1,0 +1,1 @@
+"""The HTTP API: a stateless layer over the client and history."""

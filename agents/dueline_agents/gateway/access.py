@@ -1,0 +1,66 @@
+"""Who is asking, and what they may do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from ipaddress import ip_address
+from typing import Final
+
+from dueline_agents.gateway.config import Key, Scope, digest_of
+from dueline_agents.gateway.problems import UNAUTHORIZED, Problem
+from dueline_topics import Code
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    key: Key
+
+    @property
+    def is_admin(self) -> bool:
+        return "admin" in self.key.scopes
+
+    def require(self, scope: Scope) -> None:
+        if scope not in self.key.scopes and not (scope == "read" and self.is_admin):
+            raise Problem(Code.FORBIDDEN, f"this key does not have the scope {scope}")
+
+    def tenant(self, asked: str | None) -> str:
+        """The one that a request about a task acts for."""
+        if asked not in (None, self.key.tenant) and not self.is_admin:
+            raise Problem(Code.FORBIDDEN, f"`tenant` must be {self.key.tenant}, whose key this is")
+        return self.key.tenant if asked is None else asked
+
+    def tenants(self, asked: str | None) -> str | None:
+        """The one that a list covers, or None for all."""
+        return None if asked is None and self.is_admin else self.tenant(asked)
+
+
+_LOCAL: Final = Caller(Key("", scopes=frozenset({"read", "write", "admin"})))
+
+
+def identify(keys: Mapping[str, Key], headers: Mapping[str, str]) -> Caller:
+    if not keys:
+        _refuse_other_sites(headers)
+        return _LOCAL
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or (key := keys.get(digest_of(given.strip()))) is None:
+        raise Problem(UNAUTHORIZED, "send a valid key as `Authorization: Bearer KEY`")
+    return Caller(key)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _refuse_other_sites(headers: Mapping[str, str]) -> None:
+    """With no key to ask for, any web page could otherwise act through a browser on this machine."""
+    place = headers.get("host", "localhost")
+    name, _, port = place.rpartition(":")
+    if (
+        not is_loopback(name if port.isdigit() else place)
+        or headers.get("origin", f"http://{place}") != f"http://{place}"
+    ):
+        raise Problem(
+            Code.FORBIDDEN, "a gateway with no keys answers only at a loopback name, and no other site's page"
+        )

@@ -1,0 +1,62 @@
+"""The routes that read history, which trails the scheduler a little."""
+
+from typing import Any, Final
+
+from msgspec import ValidationError, convert
+
+from dueline_agents.gateway import queries, views
+from dueline_agents.gateway.exchange import Ask, Result, Route
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.gateway.queries import PageQuery, RejectedQuery, TasksQuery, listing
+from dueline_agents.history import TaskFilter
+from dueline_topics import Code
+from dueline_topics.texts import TaskId, rule_of
+
+
+async def list_tasks(ask: Ask[TasksQuery]) -> Result:
+    """List tasks by id, without payloads and results. An id that was used again has an item for each use."""
+    query, after = ask.query, ask.query.position(queries.TASKS_CURSOR)
+    wanted = TaskFilter(ask.caller.tenants(query.tenant), query.state, query.queue, query.handler, query.prefix)
+    return Result(
+        200, await ask.backend.history(lambda history: listing(history.tasks(wanted, after, query.limit), views.task))
+    )
+
+
+async def list_executions(ask: Ask[PageQuery]) -> Result:
+    """List a task's attempts, the newest first."""
+    arguments = (*_task_of(ask), ask.query.position(queries.ATTEMPTS_CURSOR), ask.query.limit)
+    return Result(200, await ask.backend.history(lambda history: listing(history.attempts(*arguments), views.attempt)))
+
+
+async def list_runs(ask: Ask[PageQuery]) -> Result:
+    """List a schedule's runs, the newest first."""
+    arguments = (*_task_of(ask), ask.query.position(queries.RUNS_CURSOR), ask.query.limit)
+    return Result(200, await ask.backend.history(lambda history: listing(history.runs(*arguments), views.run)))
+
+
+async def list_rejected(ask: Ask[RejectedQuery]) -> Result:
+    """List the commands that the scheduler refused, the newest first."""
+    query = ask.query
+    arguments = (ask.caller.tenants(query.tenant), query.task_id, query.position(queries.REJECTED_CURSOR), query.limit)
+    return Result(
+        200, await ask.backend.history(lambda history: listing(history.rejections(*arguments), views.rejected))
+    )
+
+
+def _task_of(ask: Ask[PageQuery]) -> tuple[str, str]:
+    try:
+        return ask.caller.tenant(ask.query.tenant), convert(ask.name, TaskId)
+    except ValidationError:
+        raise Problem(Code.INVALID, f"`task_id` must be {rule_of(TaskId)}") from None
+
+
+def _list(path: str, handle: Any, item: Any, query: Any) -> Route:
+    return Route("GET", path, handle, "read", {200: views.Listing[item]}, query=query)
+
+
+ROUTES: Final = (
+    _list("/v1/tasks", list_tasks, views.TaskView, TasksQuery),
+    _list("/v1/tasks/{task_id}/executions", list_executions, views.Attempt, PageQuery),
+    _list("/v1/tasks/{task_id}/runs", list_runs, views.Run, PageQuery),
+    _list("/v1/rejected", list_rejected, views.Rejected, RejectedQuery),
+)

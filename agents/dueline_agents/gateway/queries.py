@@ -1,0 +1,90 @@
+"""What a URL's query may hold, and the cursors of lists."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable
+from typing import Annotated, Any, Final, TypeVar
+from urllib.parse import parse_qsl
+
+from msgspec import Meta, Struct, ValidationError, convert, json
+
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.gateway.views import Listing
+from dueline_agents.history import Page
+from dueline_agents.history.rows import Position
+from dueline_topics import Code, State
+from dueline_topics.limits import TIME_MAX_MS
+from dueline_topics.texts import Label, Name, TaskId
+
+Q = TypeVar("Q", bound=Struct)
+T = TypeVar("T")
+V = TypeVar("V")
+
+_Text = Annotated[str, Meta(max_length=200, pattern="^[^\0]*$")]
+_Time = Annotated[int, Meta(ge=0, le=TIME_MAX_MS)]
+_Number = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+TASKS_CURSOR: Final = tuple[_Text, _Text, _Text]
+RUNS_CURSOR: Final = tuple[_Time, _Text]
+ATTEMPTS_CURSOR: Final = tuple[_Time, _Text, _Number]
+REJECTED_CURSOR: Final = tuple[_Time, _Number, _Number]
+
+
+class NoQuery(Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class OfTenant(NoQuery):
+    tenant: Name | None = None
+
+
+class CancelQuery(OfTenant):
+    interrupt: bool = False
+
+
+class PageQuery(OfTenant):
+    limit: Annotated[int, Meta(ge=1, le=1_000)] = 100
+    cursor: Annotated[str, Meta(max_length=4_000)] | None = None
+
+    def position(self, kind: Any) -> Position | None:
+        if self.cursor is None:
+            return None
+        try:
+            position: Position = json.decode(urlsafe_b64decode(self.cursor + "=="), type=kind)
+        except ValueError:
+            raise Problem(Code.INVALID, "`cursor` must be a `next_cursor` of this list") from None
+        return position
+
+
+class TasksQuery(PageQuery):
+    state: State | None = None
+    queue: Name | None = None
+    handler: Label | None = None
+    prefix: Label | None = None
+
+
+class RejectedQuery(PageQuery):
+    task_id: TaskId | None = None
+
+
+def read_query(text: bytes, kind: type[Q]) -> Q:
+    """A parameter that is empty counts as left out."""
+    if not text:
+        return kind()
+    try:
+        pairs = parse_qsl(text.decode(), errors="strict", max_num_fields=50)
+    except ValueError:
+        raise Problem(Code.INVALID, "the query is not UTF-8, or has too many parameters") from None
+    if len(given := dict(pairs)) < len(pairs):
+        raise Problem(Code.INVALID, "the query has a parameter twice")
+    try:
+        return convert(given, kind, strict=False)
+    except ValidationError as error:
+        raise Problem(Code.INVALID, f"in the query: {str(error).removeprefix('Object contains ')}") from None
+
+
+def listing(page: Page[T], view: Callable[[T], V]) -> Listing[V]:
+    return Listing(list(map(view, page.items)), None if page.following is None else cursor_of(page.following))
+
+
+def cursor_of(position: Position) -> str:
+    return urlsafe_b64encode(json.encode(position)).decode().rstrip("=")

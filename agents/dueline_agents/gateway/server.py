@@ -1,0 +1,70 @@
+"""Serves the gateway, in one process or several."""
+
+import gc
+import logging
+import os
+import socket
+import tempfile
+import threading
+from functools import partial
+from typing import Final
+
+import uvicorn
+
+from dueline import ConfigError
+from dueline.settings import Settings
+from dueline_agents.children import run_in_processes
+from dueline_agents.gateway.access import is_loopback
+from dueline_agents.gateway.app import Gateway
+from dueline_agents.gateway.config import keys_of
+from dueline_agents.gateway.metrics import SHARED_FOLDER
+
+_GRACE_S: Final = 10
+# Longer than load balancers keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE_S: Final = 75
+
+log = logging.getLogger("dueline.gateway")
+
+
+def listen(settings: Settings, host: str, port: int) -> socket.socket:
+    if not (keys_of(settings) or is_loopback(host)):
+        raise ConfigError(f"a gateway with no keys listens only on loopback, and not on {host}; see `dueline key`")
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2_048
+        )
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host}, port {port}: {os.strerror(error.errno or 0).lower()}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(settings: Settings, listener: socket.socket, stop: threading.Event) -> None:
+    config = uvicorn.Config(
+        Gateway(settings).app,
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=_GRACE_S,
+    )
+    server = uvicorn.Server(config)
+
+    def exit_on_stop() -> None:
+        stop.wait()
+        server.should_exit = True
+
+    threading.Thread(target=exit_on_stop, daemon=True).start()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    log.info("Listening on %s, port %d", *listener.getsockname()[:2])
+    server.run([listener])
+
+
+def serve_in_processes(settings: Settings, listener: socket.socket, count: int, stop: threading.Event) -> None:
+    with tempfile.TemporaryDirectory(prefix="dueline-metrics-") as folder:
+        os.environ[SHARED_FOLDER] = folder
+        run_in_processes([partial(serve, settings, listener)] * count, stop)

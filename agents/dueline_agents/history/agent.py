@@ -1,0 +1,160 @@
+"""The history agent: a Faust agent on `events` and `rejected`."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
+
+from faust.types import EventT
+
+from dueline import Unreachable
+from dueline.faust import CommittedApp
+from dueline.settings import Settings
+from dueline_agents.history.batch import Batch
+from dueline_agents.history.expiry import report_expired
+from dueline_agents.history.rows import Unavailable
+from dueline_agents.history.store import History
+from dueline_topics.limits import MIB
+
+T = TypeVar("T")
+Record = EventT[bytes]
+
+_RECORDS_WAITING_MAX: Final = 64
+_BATCH_BYTES_MAX: Final = 8 * MIB
+_RETRY_S: Final = 1.0
+_PRUNE_S: Final = 60.0
+_EXPIRY_CHECK_S: Final = 30.0
+_FAUST: Final[dict[str, Any]] = {
+    "value_serializer": "raw",
+    "web_enabled": False,
+    "stream_buffer_maxsize": _RECORDS_WAITING_MAX,
+    "broker_commit_interval": 1.0,
+    "broker_session_timeout": 10.0,
+    "broker_heartbeat_interval": 1.0,
+    # While the database is down, a stop or a rebalance would otherwise wait for it.
+    "stream_wait_empty": False,
+    "stream_recovery_delay": 0,
+}
+
+log = logging.getLogger("dueline.history")
+
+
+class _Stopped(Exception):
+    pass
+
+
+def keep_history(settings: Settings, stop: threading.Event, *, rebuild: bool = False) -> None:
+    """It rides out the failures of Kafka and of the databases."""
+    # A batch makes many objects and no reference cycles.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
+    _Agent(settings, stop).run(rebuild)
+
+
+class _Agent:
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings = settings
+        self._stop = stop
+        self._history = History(settings)
+
+    def run(self, rebuild: bool) -> None:
+        with contextlib.closing(self._history), contextlib.suppress(_Stopped), tempfile.TemporaryDirectory() as folder:
+            group = self._settings.names.history_group(self._patiently(lambda: self._history.reading(anew=rebuild)))
+            while True:
+                self._patiently(lambda: report_expired(self._settings, group))
+                asyncio.run(self._serve(group, folder))
+                self._pause()
+        log.info("Stopped")
+
+    async def _serve(self, group: str, folder: str) -> None:
+        """Until it is stopped, or Faust gives up."""
+        names, inbox = self._settings.names, asyncio.Queue[Record](_RECORDS_WAITING_MAX)
+        app = CommittedApp(group, self._settings, datadir=folder, loop=asyncio.get_running_loop(), **_FAUST)
+
+        async def gather(stream: Any) -> None:
+            async for record in stream.noack().events():
+                await inbox.put(record)
+
+        app.agent(app.topic(names.events, names.rejected))(gather)
+        jobs = [asyncio.create_task(each) for each in (self._write(inbox), self._watch_expiry(group), _run(app))]
+        log.info("Keeping history in %s", self._history)
+        try:
+            while not (self._stop.is_set() or any(job.done() for job in jobs)):
+                await asyncio.sleep(0.1)
+        finally:
+            for job in jobs:
+                job.cancel()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(app.stop(), 10)
+        for job in jobs:
+            with contextlib.suppress(asyncio.CancelledError):
+                await job
+
+    async def _write(self, inbox: asyncio.Queue[Record]) -> None:
+        """Faust commits a record's offset only once it has been acknowledged here."""
+        prune_at_s = 0.0
+        while True:
+            if records := await _next_records(inbox):
+                await asyncio.to_thread(self._store, records)
+                for record in records:
+                    record.ack()
+            if time.monotonic() >= prune_at_s:
+                has_more = await asyncio.to_thread(
+                    self._patiently, lambda: self._history.prune(int(time.time() * 1000))
+                )
+                prune_at_s = 0.0 if has_more else time.monotonic() + _PRUNE_S
+
+    def _store(self, records: list[Record]) -> None:
+        batch = Batch()
+        for message in (record.message for record in records):
+            if message.topic == self._settings.names.events:
+                batch.add_events(message.value or b"")
+            else:
+                batch.add_rejection(message.value or b"", round(message.timestamp * 1000))
+        self._patiently(lambda: self._history.write(batch))
+
+    async def _watch_expiry(self, group: str) -> None:
+        while True:
+            await asyncio.sleep(_EXPIRY_CHECK_S)
+            with contextlib.suppress(Unreachable):
+                await asyncio.to_thread(report_expired, self._settings, group)
+
+    def _patiently(self, step: Callable[[], T]) -> T:
+        while True:
+            try:
+                return step()
+            except (Unavailable, Unreachable) as error:
+                log.warning("History must wait: %s", error)
+                self._pause()
+
+    def _pause(self) -> None:
+        if self._stop.wait(_RETRY_S):
+            raise _Stopped
+
+
+async def _next_records(inbox: asyncio.Queue[Record]) -> list[Record]:
+    """Those that have come, so that a batch grows with the load."""
+    records, size_bytes = [], 0
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_RETRY_S):
+            records.append(await inbox.get())
+    while not inbox.empty() and size_bytes < _BATCH_BYTES_MAX:
+        records.append(inbox.get_nowait())
+        size_bytes += len(records[-1].message.value or b"")
+    return records
+
+
+async def _run(app: CommittedApp) -> None:
+    try:
+        await app.start()
+        while not app.should_stop:
+            await asyncio.sleep(0.1)
+    except Exception as error:
+        log.warning("Lost Kafka, and will connect again: %r", error)
+    else:
+        log.warning("Lost Kafka, and will connect again: %r", app.crash_reason)

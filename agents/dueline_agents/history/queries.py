@@ -1,0 +1,117 @@
+"""Reads from the SQL tables. Each page is a bounded walk along one index."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final, TypeVar
+
+from msgspec import Raw, ValidationError, json
+from sqlalchemy import ColumnElement, Connection, Table, select, tuple_
+
+from dueline import Task
+from dueline_agents.history import schema
+from dueline_agents.history.rows import RELEASED, AttemptRow, Page, Position, RejectionRow, RunRow, TaskFilter, storable
+
+T = TypeVar("T")
+Condition = ColumnElement[bool]
+
+# With several filters, a page ends after it has looked at this many rows.
+_SCAN_MAX: Final = 3_000
+_SHOWN: Final = ("tenant", "task_id", "run_id", "state", "queue", "priority", "execute_at", "created_at", "updated_at")
+_SUMMARY: Final = [schema.tasks.c[name] for name in (*_SHOWN, "attempt", "last_error", "definition")]
+_decode_fields: Final = json.Decoder(dict[str, Raw]).decode
+_decode_task: Final = json.Decoder(Task).decode
+
+
+def task(connection: Connection, tenant: str, task_id: str) -> Task | None:
+    """The latest use of that id. Run ids begin with their time."""
+    columns = schema.tasks.c
+    query = select(*_SUMMARY, columns.payload, columns.result).where(
+        columns.tenant == tenant, columns.task_id == task_id
+    )
+    row = connection.execute(query.order_by(columns.run_id.desc()).limit(1)).first()
+    return None if row is None else _task(row, payload=Raw(row.payload or "null"), result=Raw(row.result or "null"))
+
+
+def tasks(connection: Connection, wanted: TaskFilter, after: Position | None, limit: int) -> Page[Task]:
+    """By tenant and id, without payloads and results."""
+    columns, key = schema.tasks.c, list(schema.tasks.primary_key)
+    scope = [] if wanted.tenant is None else [columns.tenant == wanted.tenant]
+    if after is not None:
+        scope.append(tuple_(*key[len(scope) :]) > after[len(scope) :])
+    equal = {name: storable(value) for name in ("state", "queue", "handler") if (value := getattr(wanted, name))}
+    if wanted.tenant is not None:
+        scope += _prefixed(columns.task_id, wanted.prefix)
+    indexed = [columns[name] == value for name, value in equal.items()]
+    if len(indexed) < 2 and (wanted.tenant is not None or not wanted.prefix):
+        query, edge = select(*_SUMMARY).where(*scope, *indexed).order_by(*key), None
+    else:
+        walk, edge = _furthest_walk(connection, [[*scope, each] for each in indexed] or [scope])
+        seen = select(*_SUMMARY, columns.handler).where(*walk).order_by(*key).limit(_SCAN_MAX).subquery().c
+        others = [*(seen[name] == value for name, value in equal.items()), *_prefixed(seen.task_id, wanted.prefix)]
+        query = (
+            select(*(seen[each.name] for each in _SUMMARY)).where(*others).order_by(*(seen[each.name] for each in key))
+        )
+    rows = connection.execute(query.limit(limit + 1)).all()
+    return Page(list(map(_task, rows[:limit])), tuple(rows[limit - 1][: len(key)]) if len(rows) > limit else edge)
+
+
+def runs(connection: Connection, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[RunRow]:
+    return _newest_first(connection, schema.runs, RunRow, {"tenant": tenant, "task_id": task_id}, before, limit)
+
+
+def attempts(
+    connection: Connection, tenant: str, task_id: str, before: Position | None, limit: int
+) -> Page[AttemptRow]:
+    name, has_run = {"tenant": tenant, "task_id": task_id}, schema.attempts.c.state != RELEASED
+    return _newest_first(connection, schema.attempts, AttemptRow, name, before, limit, has_run)
+
+
+def rejections(
+    connection: Connection, tenant: str | None, task_id: str | None, before: Position | None, limit: int
+) -> Page[RejectionRow]:
+    equal = {name: value for name, value in {"tenant": tenant, "task_id": task_id}.items() if value is not None}
+    return _newest_first(connection, schema.rejections, RejectionRow, equal, before, limit)
+
+
+def _newest_first(
+    connection: Connection,
+    table: Table,
+    make: Callable[..., T],
+    equal: dict[str, str],
+    before: Position | None,
+    limit: int,
+    *conditions: Condition,
+) -> Page[T]:
+    order = [each for each in table.primary_key if each.name not in equal]
+    query = select(table).where(*(table.c[name] == value for name, value in equal.items()), *conditions)
+    if before is not None:
+        query = query.where(tuple_(*order) < before)
+    rows = connection.execute(query.order_by(*(each.desc() for each in order)).limit(limit + 1)).all()
+    following = tuple(rows[limit - 1]._mapping[each] for each in order) if len(rows) > limit else None
+    return Page([make(*row) for row in rows[:limit]], following)
+
+
+def _furthest_walk(connection: Connection, walks: Sequence[list[Condition]]) -> tuple[list[Condition], Position | None]:
+    """The one that gets furthest in `_SCAN_MAX` rows, and where it stops unless it reaches the end."""
+    key, edges = list(schema.tasks.primary_key), []
+    for walk in walks:
+        edge = connection.execute(select(*key).where(*walk).order_by(*key).offset(_SCAN_MAX - 1).limit(1)).first()
+        if edge is None:
+            return walk, None
+        edges.append(tuple(edge))
+    return walks[edges.index(max(edges))], max(edges)
+
+
+def _prefixed(column: ColumnElement[str], prefix: str | None) -> list[Condition]:
+    return [column >= storable(prefix), column <= storable(prefix) + "\U0010ffff" * 200] if prefix else []
+
+
+def _task(row: Sequence[Any], **more: Raw) -> Task:
+    """A schedule's next time is not known here, since its firings do not tell of it."""
+    fields: dict[str, Any] = dict(zip((*_SHOWN, "attempt", "last_error"), row, strict=False)) | more
+    definition = _decode_fields(row[len(_SUMMARY) - 1] or "{}")
+    if "overlap" in definition:
+        fields["execute_at"] = None
+    try:
+        return _decode_task(json.encode(definition | fields))
+    except ValidationError:  # A later version has defined it.
+        return _decode_task(json.encode(fields))

@@ -1,0 +1,113 @@
+"""What history stores. Each row's fields are in the order of its table's columns, the key first."""
+
+from typing import Final, Generic, TypeVar
+
+from msgspec import Struct
+
+from dueline import DuelineError
+
+T = TypeVar("T")
+Position = tuple[str | int, ...]
+"""Where a list goes on."""
+
+RELEASED: Final = "released"
+
+
+class Unavailable(DuelineError):
+    """A database does not answer, or cannot be written to for now."""
+
+
+class TaskRow(Struct, gc=False):
+    """One use of an id. Each group of fields comes from the event with the highest revision that speaks of it."""
+
+    tenant: str
+    task_id: str
+    run_id: str
+    created_at: int
+
+    revision: int = 0
+    state: str = ""
+    queue: str = ""
+    priority: int = 0
+    execute_at: int = 0
+    updated_at: int = 0
+    ended_at: int | None = None
+    attempt: int = 0
+    result: str | None = None
+
+    defined_revision: int = 0
+    handler: str | None = None
+    definition: str | None = None
+    payload: str | None = None
+
+    error_revision: int = 0
+    last_error: str | None = None
+
+
+class RunRow(Struct, gc=False):
+    """One run of a schedule."""
+
+    tenant: str
+    task_id: str
+    execute_at: int
+    run_id: str
+    revision: int
+    state: str
+    updated_at: int
+    attempt: int
+    error: str | None
+
+
+class AttemptRow(Struct, gc=False):
+    """`revision` is its run's as it started. Its number is not unique, since `retry` counts from 1 again."""
+
+    tenant: str
+    task_id: str
+    started_at: int
+    run_id: str
+    revision: int
+    of_schedule: bool
+    attempt: int
+    execute_at: int
+    worker: str | None
+    state: str
+    ended_at: int | None
+    result: str | None
+    error: str | None
+    logs: str | None
+
+    def position(self) -> Position:
+        return self.started_at, self.run_id, self.revision
+
+
+class RejectionRow(Struct, gc=False):
+    rejected_at: int
+    partition: int
+    offset: int
+    tenant: str | None
+    task_id: str | None
+    code: str
+    message: str
+    command: str | None
+
+
+class TaskFilter(Struct, frozen=True):
+    """With no tenant, it covers all."""
+
+    tenant: str | None = None
+    state: str | None = None
+    queue: str | None = None
+    handler: str | None = None
+    prefix: str | None = None
+
+
+class Page(Struct, Generic[T]):
+    """It may hold fewer items than were asked for, and still not be the last."""
+
+    items: list[T]
+    following: Position | None
+
+
+def storable(text: str) -> str:
+    """PostgreSQL takes no zero byte, so every store shows Unicode's symbol for one."""
+    return text.replace("\0", "\u2400")

@@ -1,0 +1,107 @@
+"""The SQL tables as they are today. `migrations/` brings a database here, and a test compares the two."""
+
+from typing import Any, Final
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, MetaData, Table, Text, text
+
+# Ids sort by their bytes on every database, which makes a prefix a range of an index.
+_KEY: Final = Text().with_variant(Text(collation="C"), "postgresql")
+
+metadata: Final = MetaData()
+
+
+def _key(name: str, kind: Any = _KEY) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+source: Final = Table("dueline_source", metadata, _key("namespace"), _required("reading", Text))
+"""One row. Agents' offsets are kept under `reading`, so that they belong to this database."""
+
+tasks: Final = Table(
+    "dueline_tasks",
+    metadata,
+    _key("tenant"),
+    _key("task_id"),
+    _key("run_id"),
+    _required("created_at"),
+    _required("revision"),
+    _required("state", _KEY),
+    _required("queue", _KEY),
+    _required("priority"),
+    _required("execute_at"),
+    _required("updated_at"),
+    Column("ended_at", BigInteger),
+    _required("attempt"),
+    Column("result", Text),
+    _required("defined_revision"),
+    Column("handler", _KEY),
+    Column("definition", Text),
+    Column("payload", Text),
+    _required("error_revision"),
+    Column("last_error", Text),
+    *(Index(f"dueline_tasks_by_{name}", name, "tenant", "task_id", "run_id") for name in ("state", "queue")),
+    *(
+        Index(
+            f"dueline_tasks_by_{name}",
+            name,
+            *rest,
+            sqlite_where=(given := text(f"{name} IS NOT NULL")),
+            postgresql_where=given,
+        )
+        for name, rest in {"handler": ("tenant", "task_id", "run_id"), "ended_at": ()}.items()
+    ),
+)
+
+runs: Final = Table(
+    "dueline_runs",
+    metadata,
+    _key("tenant"),
+    _key("task_id"),
+    _key("execute_at", BigInteger),
+    _key("run_id"),
+    _required("revision"),
+    _required("state", Text),
+    _required("updated_at"),
+    _required("attempt"),
+    Column("error", Text),
+    Index("dueline_runs_by_age", "updated_at"),
+)
+
+attempts: Final = Table(
+    "dueline_attempts",
+    metadata,
+    _key("tenant"),
+    _key("task_id"),
+    _key("started_at", BigInteger),
+    _key("run_id"),
+    _key("revision", BigInteger),
+    _required("of_schedule", Boolean),
+    _required("attempt"),
+    _required("execute_at"),
+    Column("worker", Text),
+    _required("state", Text),
+    Column("ended_at", BigInteger),
+    Column("result", Text),
+    Column("error", Text),
+    Column("logs", Text),
+    Index("dueline_attempts_by_age", "started_at"),
+)
+
+rejections: Final = Table(
+    "dueline_rejections",
+    metadata,
+    _key("rejected_at", BigInteger),
+    _key("partition", BigInteger),
+    _key("offset", BigInteger),
+    Column("tenant", _KEY),
+    Column("task_id", _KEY),
+    _required("code", Text),
+    _required("message", Text),
+    Column("command", Text),
+    Index("dueline_rejections_by_tenant", "tenant", "rejected_at", "partition", "offset"),
+    Index("dueline_rejections_by_task", "task_id", "tenant", "rejected_at", "partition", "offset"),
+)

@@ -1,0 +1,144 @@
+"""One namespace's history: a SQL database, and perhaps Cassandra for the attempts."""
+
+import contextlib
+import threading
+import uuid
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Final
+
+from msgspec import Struct
+from msgspec.structs import astuple
+from sqlalchemy import Connection, Table, delete, insert, select, tuple_, update
+
+from dueline import ConfigError, Task
+from dueline.durations import milliseconds
+from dueline.settings import Settings
+from dueline_agents.history import merges, queries, schema
+from dueline_agents.history.batch import Batch
+from dueline_agents.history.cassandra_address import Address
+from dueline_agents.history.databases import Merge, database_at
+from dueline_agents.history.rows import AttemptRow, Page, Position, RejectionRow, RunRow, TaskFilter
+from dueline_topics.limits import TIME_MIN_MS
+
+if TYPE_CHECKING:
+    from dueline_agents.history.cassandra_store import CassandraAttempts
+
+_PRUNED_AT_ONCE: Final = 2_000
+_AGES: Final = (
+    schema.tasks.c.ended_at,
+    schema.runs.c.updated_at,
+    schema.attempts.c.started_at,
+    schema.rejections.c.rejected_at,
+)
+
+
+class History:
+    """Threads can share it. It connects and migrates on first use, and any method may raise `Unavailable`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._namespace = settings.namespace
+        self._keep_ms = milliseconds(settings.keep_history)
+        self._database = database_at(settings.database or f"sqlite:///{settings.namespace}-history.db")
+        self._address = Address.parse(settings.attempts_database) if settings.attempts_database else None
+        self._cassandra: CassandraAttempts | None = None
+        self._is_migrated = False
+        self._opening = threading.Lock()
+
+    def __str__(self) -> str:
+        return self._database.name + (f", with attempts in {self._address}" if self._address else "")
+
+    def reading(self, *, anew: bool = False) -> str:
+        """The name under which agents keep their offsets. With a new one, they read the topics from the start."""
+        self._attempts_elsewhere()
+        with self._transaction() as connection:
+            if anew:
+                connection.execute(update(schema.source).values(reading=_new_reading()))
+            return str(connection.scalar(select(schema.source.c.reading)))
+
+    def write(self, batch: Batch) -> None:
+        """If it fails, write the same batch again."""
+        if cassandra := self._attempts_elsewhere():
+            cassandra.write(batch.attempts.values())
+        with self._transaction() as connection:
+            self._upsert(connection, schema.tasks, merges.task, batch.tasks.items())
+            self._upsert(connection, schema.runs, merges.run, batch.runs.items())
+            self._upsert(connection, schema.attempts, merges.attempt, () if cassandra else batch.attempts.items())
+            self._upsert(connection, schema.rejections, merges.rejection, batch.rejections.items())
+
+    def prune(self, now_ms: int) -> bool:
+        """Delete some of what is past its retention. True if there may be more. The manual clock's rows stay."""
+        counts = []
+        for age in _AGES:
+            key, is_old = list(age.table.primary_key), age.between(TIME_MIN_MS, now_ms - self._keep_ms)
+            old = select(*key).where(is_old).order_by(age).limit(_PRUNED_AT_ONCE)
+            with self._transaction() as connection:
+                counts.append(connection.execute(delete(age.table).where(tuple_(*key).in_(old), is_old)).rowcount)
+        return _PRUNED_AT_ONCE in counts
+
+    def task(self, tenant: str, task_id: str) -> Task | None:
+        with self._transaction() as connection:
+            return queries.task(connection, tenant, task_id)
+
+    def tasks(self, wanted: TaskFilter, after: Position | None, limit: int) -> Page[Task]:
+        with self._transaction() as connection:
+            return queries.tasks(connection, wanted, after, limit)
+
+    def runs(self, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[RunRow]:
+        with self._transaction() as connection:
+            return queries.runs(connection, tenant, task_id, before, limit)
+
+    def attempts(self, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[AttemptRow]:
+        if cassandra := self._attempts_elsewhere():
+            return cassandra.attempts(tenant, task_id, before, limit)
+        with self._transaction() as connection:
+            return queries.attempts(connection, tenant, task_id, before, limit)
+
+    def rejections(
+        self, tenant: str | None, task_id: str | None, before: Position | None, limit: int
+    ) -> Page[RejectionRow]:
+        with self._transaction() as connection:
+            return queries.rejections(connection, tenant, task_id, before, limit)
+
+    def close(self) -> None:
+        self._database.engine.dispose()
+        if self._cassandra:
+            self._cassandra.close()
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        if not self._is_migrated:
+            with self._migrated():
+                pass
+        with self._database.transaction() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def _migrated(self) -> Iterator[None]:
+        """Within it, no other process is changing a schema."""
+        with self._opening, self._database.transaction() as connection:
+            self._database.migrate(connection)
+            if (owner := connection.scalar(select(schema.source.c.namespace))) is None:
+                connection.execute(insert(schema.source).values(namespace=self._namespace, reading=_new_reading()))
+            elif owner != self._namespace:
+                raise ConfigError(f"{self._database.name} holds the history of the namespace {owner}; use another")
+            yield
+        self._is_migrated = True
+
+    def _attempts_elsewhere(self) -> "CassandraAttempts | None":
+        if self._address and not self._cassandra:
+            from dueline_agents.history.cassandra_store import CassandraAttempts
+
+            with self._migrated():
+                self._cassandra = self._cassandra or CassandraAttempts(self._address, self._namespace, self._keep_ms)
+        return self._cassandra
+
+    def _upsert(
+        self, connection: Connection, table: Table, merge: Merge, rows: Collection[tuple[Position, Struct]]
+    ) -> None:
+        """In the order of their keys, so that two agents cannot deadlock."""
+        if rows:
+            self._database.upsert(connection, table, merge, [astuple(row) for _, row in sorted(rows)])
+
+
+def _new_reading() -> str:
+    return uuid.uuid4().hex[:12]

@@ -1,0 +1,47 @@
+"""Runs servers in this process."""
+
+import contextlib
+import gc
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from dueline.settings import Settings
+from dueline.worker import Worker
+
+CONCURRENCY: Final = 16
+WEBHOOK_CONCURRENCY: Final = 256
+SCRIPT_CONCURRENCY: Final = 8
+
+
+def run_workers(workers: Sequence[Worker], stop: threading.Event, grace_s: float) -> None:
+    first, *others = (partial(worker.run, stop, grace_s) for worker in workers)
+    with beside(stop, others):
+        first()
+
+
+@contextlib.contextmanager
+def beside(stop: threading.Event, servers: Sequence[Callable[[], None]]) -> Iterator[None]:
+    """Runs them in threads. When one of them ends, or the body does, `stop` is set."""
+    with ThreadPoolExecutor() as pool:
+        running = [pool.submit(server) for server in servers]
+        for each in running:
+            each.add_done_callback(lambda _: stop.set())
+        try:
+            yield
+        finally:
+            stop.set()
+    for each in running:
+        each.result()
+
+
+def run_agent(settings: Settings, state_dir: Path, stop: threading.Event) -> None:
+    from dueline_agents.scheduler import Agent
+
+    # A cycle makes thousands of short-lived objects and no reference cycles, so collecting seldom is safe.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
+    Agent(settings, state_dir).run(stop)

@@ -1,0 +1,222 @@
+"""One suite for SQLite, PostgreSQL and Cassandra. Its events come from the real core."""
+
+import contextlib
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+from random import Random
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from dueline import ConfigError
+from dueline.settings import Settings
+from dueline_agents.history import History, TaskFilter, queries, schema
+from dueline_agents.history.batch import Batch
+from dueline_agents.history.databases import database_at
+from tests.support.desk import HOUR, Desk, T
+
+DAY = 24 * HOUR
+WORK = {"target": {"type": "handler", "name": "work"}, "lease_ms": 1_000}
+AWKWARD = "größe %_'\"\\ 🙂"
+
+
+@pytest.fixture
+def open_history(new_stores):
+    with contextlib.ExitStack() as stack:
+        yield lambda stores=None, **more: stack.enter_context(
+            contextlib.closing(History(Settings(**stores or new_stores(), **more)))
+        )
+
+
+class Story(Desk):
+    def __init__(self):
+        super().__init__()
+        self.events = []
+
+    def run(self):
+        published = super().run()
+        self.events += published.events
+        return published
+
+    def attempt(self, task_id, at, outcome=None, **report):
+        self.tick(at)
+        task = self.ask("get", task_id, at)["task"]
+        run = {"run_id": task["open_runs"][-1]["run_id"] if "runs" in task else task["run_id"]}
+        run["lease_token"] = self.ask("start", task_id, at, **run, worker="w\0")["lease_token"]
+        if outcome:
+            self.send("finish", task_id, at + 5, **run, outcome=outcome, **report)
+
+
+def write(history, events):
+    batch = Batch()
+    batch.add_events(json.dumps(events).encode())
+    history.write(batch)
+
+
+def every(read, limit):
+    items, position = [], None
+    while True:
+        page = read(position, limit)
+        items += page.items
+        assert len(page.items) <= limit
+        if (position := page.following) is None:
+            return items
+
+
+def attempts_of(history, task_id, limit=2):
+    return every(lambda *page: history.attempts("default", task_id, *page), limit)
+
+
+def contents(history):
+    tasks = every(lambda *page: history.tasks(TaskFilter(), *page), 2)
+    ids = sorted({task.task_id for task in tasks})
+    runs = every(lambda *page: history.runs("default", "often", *page), 2)
+    return tasks, [history.task("default", each) for each in ids], [attempts_of(history, each) for each in ids], runs
+
+
+def eventful_story():
+    story = Story()
+    story.send("schedule", AWKWARD, **WORK, payload={"cents": 1}, retry={"max_attempts": 2, "initial_ms": 0})
+    story.attempt(AWKWARD, T, "released")
+    story.attempt(AWKWARD, T + 10)
+    story.attempt(AWKWARD, T + 2_000, "failed", error="a zero \0 byte", logs="\0")
+    story.send("retry", AWKWARD, T + 3_000)
+    story.attempt(AWKWARD, T + 3_000, "succeeded", result=["\0"])
+    story.send("schedule", AWKWARD, T + 4_000, **WORK, payload="again")
+    story.attempt(AWKWARD, T + 4_000, "succeeded")
+    story.send("schedule", "often", T + 4_000, **WORK, every_ms=DAY)
+    for day in range(1, 6):
+        story.attempt("often", T + 4_000 + day * DAY, "succeeded" if day < 5 else None)
+    story.send("schedule", "often", T + 4_000 + 5 * DAY, **WORK, cron="@daily", payload=2, on_conflict="replace")
+    return story
+
+
+def test_events_in_any_order_and_any_number_of_times_give_the_same_rows(open_history):
+    events, chance = eventful_story().events, Random(1)
+    write(history := open_history(), events)
+    tasks, [latest, often], [attempts, repeated], runs = expected = contents(history)
+    assert [(task.task_id, task.state, task.last_error) for task in tasks] == [
+        (AWKWARD, "succeeded", "a zero ␀ byte"),
+        (AWKWARD, "succeeded", None),
+        ("often", "pending", None),
+    ]
+    assert (latest.payload, often.cron, often.every_ms, often.payload, often.execute_at) == (
+        "again",
+        "@daily",
+        None,
+        2,
+        None,
+    )
+    assert [(each.attempt, each.state, each.result, each.logs) for each in attempts] == [
+        (1, "succeeded", None, None),
+        (1, "succeeded", '["\\u0000"]', None),
+        (2, "failed", None, "␀"),
+        (1, "lost", None, None),
+    ]
+    assert [each.state for each in repeated] == [each.state for each in runs] == ["running", *["succeeded"] * 4]
+
+    for arrange in (lambda: events[::-1], lambda: chance.sample(2 * events, 2 * len(events))):
+        history, rest = open_history(), arrange()
+        while rest:
+            size = chance.choice((1, 1, 1, 9))
+            write(history, rest[:size])
+            rest = rest[size:]
+        assert contents(history) == expected
+
+
+def test_digits_survive_and_no_record_stops_a_batch(open_history):
+    story, batch, digits = Story(), Batch(), b'{"n": 1.10, "big": 123456789012345678901234567890}'
+    story.send("schedule", "a", payload="DIGITS")
+    [event] = story.events
+    flaws = [{"task_id": "x" * 9_000}, {"priority": 2**70}, {"at": -1}, {"target": 7}, {"state": None}]
+    for value in (
+        b"",
+        b"\xff",
+        b"{}",
+        b"[" * 100_000,
+        json.dumps([7, *(event | {"run_id": "r"} | each for each in flaws)]).encode(),
+    ):
+        batch.add_events(value)
+        batch.add_rejection(value, 0)
+    batch.add_events(
+        json.dumps([event, event | {"task_id": "\0", "target": {"type": "later"}}])
+        .encode()
+        .replace(b'"DIGITS"', digits)
+    )
+    batch.add_rejection(b'{"error":{"code":"invalid","message":"\\u0000"},"partition":0,"offset":1}', 5)
+    (history := open_history()).write(batch)
+    assert bytes(history.task("default", "a").payload_json) == digits
+    assert [task.task_id for task in history.tasks(TaskFilter(), None, 9).items] == ["a", "␀"]
+    assert [(row.rejected_at, row.tenant) for row in history.rejections(None, None, None, 9).items] == [(5, None)]
+    assert history.rejections("default", None, None, 9).items == []
+
+
+def test_filters_agree_with_a_plain_search_however_few_rows_a_page_may_scan(open_history, monkeypatch):
+    monkeypatch.setattr(queries, "_SCAN_MAX", 7)
+    story, chance, rows = Story(), Random(2), []
+    for number in range(60):
+        choices = {
+            "tenant": ("a", "B"),
+            "queue": ("q", "q", "r"),
+            "handler": ("h", "i"),
+            "state": ("pending", "canceled"),
+        }
+        rows.append(row := {name: chance.choice(values) for name, values in choices.items()})
+        row["task_id"] = chance.choice(("a%", "a_", "A", "é", "é🙂")) + str(number)
+        target = {"type": "handler", "name": row["handler"]}
+        story.send("schedule", row["task_id"], tenant=row["tenant"], queue=row["queue"], target=target)
+        if row["state"] == "canceled":
+            story.send("cancel", row["task_id"], tenant=row["tenant"])
+    write(history := open_history(), story.events)
+    for row in rows:
+        equal = {name: row[name] for name in choices if chance.random() < 0.5}
+        prefix = row["task_id"][: chance.randrange(3)]
+        wanted = TaskFilter(**equal, prefix=prefix or None)
+        found = every(lambda *page, wanted=wanted: history.tasks(wanted, *page), chance.choice((2, 50)))
+        matching = (each for each in rows if equal.items() <= each.items() and each["task_id"].startswith(prefix))
+        assert [(each.tenant, each.task_id) for each in found] == sorted(
+            (each["tenant"], each["task_id"]) for each in matching
+        )
+
+
+def test_retention_removes_what_has_ended_and_keeps_what_is_live(open_history):
+    story, now_ms = Story(), int(time.time() * 1000)
+    for task_id, age_ms in [("old", 3 * DAY), ("new", HOUR)]:
+        story.send("schedule", f"{task_id}-live", now_ms - age_ms, delay_ms=9 * DAY)
+        story.send("schedule", task_id, now_ms - age_ms, **WORK)
+        story.attempt(task_id, now_ms - age_ms, "succeeded")
+    write(history := open_history(keep_history=timedelta(days=2)), story.events)
+    assert not history.prune(now_ms)
+    assert [task.task_id for task in history.tasks(TaskFilter(), None, 9).items] == ["new", "new-live", "old-live"]
+    assert [len(attempts_of(history, each)) for each in ("old", "new")] == [0, 1]
+
+
+def test_agents_that_start_together_agree_on_the_schema_and_refuse_one_that_is_not_theirs(open_history, new_stores):
+    stores = new_stores()
+    with ThreadPoolExecutor(4) as pool:
+        [reading] = set(pool.map(History.reading, [open_history(stores) for _ in range(4)]))
+    assert open_history(stores).reading(anew=True) != reading
+    with pytest.raises(ConfigError, match="the history of the namespace dueline"):
+        open_history(stores, namespace="other").reading()
+    database = database_at(stores["database"])
+    with database.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "dueline_version"})
+        assert compare_metadata(context, schema.metadata) == []
+        connection.exec_driver_sql("UPDATE dueline_version SET version_num = '99'")
+    database.engine.dispose()
+    with pytest.raises(ConfigError, match="upgrade dueline") as raised:
+        open_history(stores).reading()
+    assert "sesame" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"database": "mysql://a:sesame@b"}, {"database": "sqlite:///no/such.db"}, {"attempts_database": "sesame"}]
+)
+def test_a_wrong_url_is_refused_and_not_quoted(wrong):
+    with pytest.raises(ConfigError, match="database must") as raised:
+        History(replace(Settings(), **wrong))
+    assert "sesame" not in str(raised.value)
