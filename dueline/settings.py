@@ -1,4 +1,4 @@
-"""Settings. An argument or flag beats a `DUELINE_*` variable, which beats `dueline.toml`."""
+"""Settings. They come from arguments and flags first, then `DUELINE_*` variables, then `dueline.toml`."""
 
 import difflib
 import os

@@ -518,8 +518,8 @@ components:
       additionalProperties: false
     Reschedule:
       title: Reschedule
-      description: Move a task that is not running, or a schedule's next run. It keeps
-        its priority unless one is given.
+      description: Give a waiting task, or a schedule's next run, another time, and
+        perhaps another priority.
       type: object
       properties:
         type:
@@ -578,8 +578,8 @@ components:
       additionalProperties: false
     Cancel:
       title: Cancel
-      description: End a task that is not running, or a schedule. With `interrupt`,
-        ask a running one to stop.
+      description: Call off a waiting task or a schedule. A running task is refused,
+        unless `interrupt` tells it to stop.
       type: object
       properties:
         type:
@@ -662,7 +662,7 @@ components:
       additionalProperties: false
     RetryTask:
       title: RetryTask
-      description: Run a failed task again, with fresh attempts and the same `run_id`.
+      description: Give a failed task a new set of attempts. Its `run_id` stays.
       type: object
       properties:
         type:

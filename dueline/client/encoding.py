@@ -13,7 +13,8 @@ from msgspec import EncodeError, Raw, json, to_builtins
 from dueline.durations import Duration, milliseconds
 from dueline.errors import InvalidCommand
 from dueline_topics import Command, Finish, HandlerTarget, Target
-from dueline_topics.parsing import TOO_DEEP, Invalid, parse, parse_name
+from dueline_topics.parsing import Invalid, parse, parse_name
+from dueline_topics.settling import TOO_DEEP
 from dueline_topics.tracing import is_traceparent
 
 CommandLike = Command | Mapping[str, Any]

@@ -106,7 +106,7 @@ def reschedule(
     tenant: str | None = None,
     wait: bool = True,
 ) -> Steps[Reply]:
-    """Move a task that is not running, or a schedule's next run. It keeps its priority unless one is given."""
+    """Give a waiting task, or a schedule's next run, another time, and perhaps another priority."""
     fields = {
         "type": "reschedule",
         "task_id": task_id,
@@ -121,7 +121,7 @@ def reschedule(
 def cancel(
     link: Link, task_id: str, *, interrupt: bool = False, tenant: str | None = None, wait: bool = True
 ) -> Steps[Reply]:
-    """End a task that is not running, or a schedule. With `interrupt`, ask a running one to stop."""
+    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop."""
     return (
         yield from _ask(link, {"type": "cancel", "task_id": task_id, "interrupt": interrupt, "tenant": tenant}, wait)
     )

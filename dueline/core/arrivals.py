@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Final
 
 from dueline.core.journal import Journal
+from dueline.core.keys import task_key
 from dueline.core.parking import Parking
 from dueline.core.policy import Budget
 from dueline.core.record import Record
-from dueline.core.rows import Resize, task_key
+from dueline.core.rows import Resize
 from dueline.core.tasks import Tasks
 from dueline_topics import TaskCommand
 from dueline_topics.private import Claim, Pull, Pulled

@@ -3,8 +3,9 @@
 from typing import Final
 
 from dueline.core.journal import Journal
+from dueline.core.keys import row_key, run_key, task_id_of, task_key
 from dueline.core.policy import Budget
-from dueline.core.rows import Resize, encode, row_key, run_key, task_id_of, task_key
+from dueline.core.rows import Resize, encode
 from dueline.core.table import TASKS, end_of
 from dueline_topics import partition_of
 from dueline_topics.limits import KIB

@@ -5,8 +5,8 @@ from typing import Final
 from dueline.core import runs, schedules
 from dueline.core.handover import Handover
 from dueline.core.journal import Journal
+from dueline.core.keys import row_key
 from dueline.core.policy import Budget
-from dueline.core.rows import row_key
 
 # How many tasks a queue dispatches before the next queue's turn.
 _TASKS_PER_TURN: Final = 16

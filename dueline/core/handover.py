@@ -11,9 +11,10 @@ from dueline.core.arrivals import Arrivals
 from dueline.core.coordinator import Coordinator
 from dueline.core.departures import Departures
 from dueline.core.journal import Journal
+from dueline.core.keys import row_key, task_id_of
 from dueline.core.policy import Budget
 from dueline.core.record import Record
-from dueline.core.rows import ROW_DECODER, Checkpoint, Line, Resize, decode, row_key, task_id_of
+from dueline.core.rows import ROW_DECODER, Checkpoint, Line, Resize, decode
 from dueline.core.table import TASKS
 from dueline.core.tasks import Tasks
 from dueline_topics import QueueCommand, TaskCommand, partition_of

@@ -8,7 +8,7 @@ from typing import Final, TypeVar
 
 from msgspec import Raw, Struct, ValidationError, field, msgpack
 
-from dueline.core.table import LEASES, TASKS
+from dueline.core.keys import row_key, run_name
 from dueline_topics import MessageTarget, Poll, Refusal, Reply, Retry, State, TrackedTarget
 from dueline_topics.names import MESSAGES, OFFERS
 from dueline_topics.private import Claim, Layout
@@ -16,8 +16,6 @@ from dueline_topics.private import Claim, Layout
 FORMAT: Final = 1
 
 _QUEUED: Final = (State.PENDING, State.RETRY_WAIT)
-# No id has a control character.
-_RUN_MARK: Final = "\x01"
 
 
 class NewerFormat(Exception):
@@ -257,31 +255,3 @@ def decode(decoder: "msgpack.Decoder[Stored]", value: bytes) -> Stored:
         if found > FORMAT:
             raise NewerFormat("the changelog", found, FORMAT) from None
         raise
-
-
-def row_key(tenant: str, name: str) -> bytes:
-    return TASKS + f"{tenant}/{name}".encode()
-
-
-def run_name(task_id: str, run_id: str) -> str:
-    """It sorts as the task's id does."""
-    return task_id + _RUN_MARK + run_id
-
-
-def run_key(key: bytes, run_id: str) -> bytes:
-    """From the key of the schedule's row."""
-    return key + run_name("", run_id).encode()
-
-
-def task_key(key: bytes) -> bytes:
-    """From the key of a task's row, or of one of its runs."""
-    return key.partition(_RUN_MARK.encode())[0]
-
-
-def task_id_of(key: bytes) -> str:
-    return task_key(key).partition(b"/")[2].decode()
-
-
-def lease_key(key: bytes) -> bytes:
-    """From the key of the task's row."""
-    return LEASES + key[1:]

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from dueline.core import runs, schedules
 from dueline.core.admission import TOO_FAR, admit, execute_at, in_the_way
 from dueline.core.journal import Journal
+from dueline.core.keys import row_key, run_key
 from dueline.core.record import Record
-from dueline.core.rows import Row, row_key, run_key
+from dueline.core.rows import Row
 from dueline.core.showing import show
 from dueline.core.transitions import FINAL, SOURCES
 from dueline_topics import (

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from dueline.core import runs, showing
 from dueline.core.journal import Journal
-from dueline.core.rows import LastRun, Plan, Row, run_key, task_key
+from dueline.core.keys import run_key, task_key
+from dueline.core.rows import LastRun, Plan, Row
 from dueline.core.timetable import Timetable
 from dueline.core.transitions import FINAL
 from dueline_topics import Code, Refusal, Schedule, State

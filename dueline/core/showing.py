@@ -3,7 +3,8 @@
 from msgspec import Raw
 
 from dueline.core.gates import Gates
-from dueline.core.rows import LastRun, Row, run_key
+from dueline.core.keys import run_key
+from dueline.core.rows import LastRun, Row
 from dueline.core.tasks import Tasks
 from dueline.core.timetable import Timetable
 from dueline_topics import Event, OpenRun, State, Task

@@ -6,21 +6,11 @@ from typing import Final
 
 from dueline.core.agenda import Agenda, Due, Timer
 from dueline.core.census import Census
+from dueline.core.keys import lease_key, row_key
 from dueline.core.leftovers import Leftovers
 from dueline.core.paging import PagedTimers, SpillingHeap, spill
 from dueline.core.policy import Budget
-from dueline.core.rows import (
-    CHECKPOINT_DECODER,
-    LEASE_DECODER,
-    ROW_DECODER,
-    Checkpoint,
-    Lease,
-    Row,
-    decode,
-    encode,
-    lease_key,
-    row_key,
-)
+from dueline.core.rows import CHECKPOINT_DECODER, LEASE_DECODER, ROW_DECODER, Checkpoint, Lease, Row, decode, encode
 from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, LEASES, TASKS, Index, Table, Writes
 from dueline.core.transitions import WAITING
 

@@ -18,7 +18,7 @@ from dueline.run import Fail, RetryAfter, Run
 from dueline_topics import Finish, Offer
 from dueline_topics.commands import NO_PAYLOAD, Outcome
 from dueline_topics.limits import ERROR_BYTES_MAX, LOGS_BYTES_MAX, TIME_MAX_MS
-from dueline_topics.parsing import trimmed
+from dueline_topics.settling import trimmed
 
 log = logging.getLogger("dueline.worker")
 

@@ -2,7 +2,7 @@
 
 from dueline.core.agenda import Agenda, Timer, Timers
 from dueline.core.heap import Heap
-from dueline.core.rows import run_name
+from dueline.core.keys import run_name
 from dueline.worker.feed import Held
 from dueline_topics.limits import TIME_MAX_MS
 

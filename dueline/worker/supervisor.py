@@ -27,7 +27,7 @@ from dueline_topics import Reply
 from dueline_topics.private import Window
 
 _TEND_S: Final = 0.05
-# A worker that has had no free slot for this long leaves its groups, so that its partitions go to idle workers.
+# After being full for this long, a worker leaves its groups, so that idle workers get its partitions.
 _FULL_S: Final = 10.0
 # A run that was started ahead of a slot, and has not got one by then, is given back.
 _AHEAD_PATIENCE_S: Final = 1.0

@@ -18,7 +18,7 @@ class Layouts:
         return self.count == size and not self._unsettled
 
     def on_growth(self, size, new_size):
-        """Growing before the last resize has settled suspends the promises of order and of a winning cancel."""
+        """A hasty growth voids what is promised of order and of cancels."""
         if not self.is_settled_at(size):
             self._hasty.add(new_size)
             if size != self.count:

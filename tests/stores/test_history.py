@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,6 +18,7 @@ from dueline.settings import Settings
 from dueline_agents.history import History, TaskFilter, queries, schema
 from dueline_agents.history.batch import Batch
 from dueline_agents.history.databases import database_at
+from tests.support import ROOT
 from tests.support.desk import HOUR, Desk, T
 
 DAY = 24 * HOUR
@@ -220,3 +222,12 @@ def test_a_wrong_url_is_refused_and_not_quoted(wrong):
     with pytest.raises(ConfigError, match="database must") as raised:
         History(replace(Settings(), **wrong))
     assert "sesame" not in str(raised.value)
+
+
+def test_a_database_of_format_1_opens_whole():
+    with contextlib.closing(sqlite3.connect("dueline-history.db")) as connection:
+        connection.executescript((ROOT / "tests/formats/history-1.sql").read_text())
+    with contextlib.closing(History(Settings())) as history:
+        tasks, [latest, often], [attempts, repeated], runs = contents(history)
+    assert (len(tasks), latest.payload, often.cron, len(repeated), len(runs)) == (3, "again", "@daily", 5, 5)
+    assert [each.state for each in attempts] == ["succeeded", "succeeded", "failed", "lost"]

@@ -93,7 +93,7 @@ class Schedule(Envelope, tag="schedule"):
 
 
 class Reschedule(Envelope, tag="reschedule"):
-    """Move a task that is not running, or a schedule's next run. It keeps its priority unless one is given."""
+    """Give a waiting task, or a schedule's next run, another time, and perhaps another priority."""
 
     task_id: TaskId
     execute_at: Time | UnsetType = UNSET
@@ -102,7 +102,7 @@ class Reschedule(Envelope, tag="reschedule"):
 
 
 class Cancel(Envelope, tag="cancel"):
-    """End a task that is not running, or a schedule. With `interrupt`, ask a running one to stop."""
+    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop."""
 
     task_id: TaskId
     interrupt: bool = False
@@ -115,7 +115,7 @@ class Get(Envelope, tag="get"):
 
 
 class RetryTask(Envelope, tag="retry"):
-    """Run a failed task again, with fresh attempts and the same `run_id`."""
+    """Give a failed task a new set of attempts. Its `run_id` stays."""
 
     task_id: TaskId
 

@@ -44,7 +44,7 @@ def status(settings: Settings, as_json: bool) -> None:
 @json_option
 @with_settings
 def scale(settings: Settings, partitions: int, as_json: bool) -> None:
-    """Add partitions, and show the move until every task is with its owner.
+    """Add partitions, and follow the tasks until all have moved.
 
     It is safe to interrupt and to run again.
     """

@@ -40,7 +40,7 @@ class Gateway:
         self._rates = Rates(settings)
         self._backend = Backend(settings)
         self.app = Litestar(
-            [*map(self._handler, ROUTES), *self._open_handlers()],
+            [*map(_options, {route.path for route in ROUTES}), *map(self._handler, ROUTES), *self._open_handlers()],
             exception_handlers={Exception: _on_error},
             on_shutdown=[self._backend.close],
             openapi_config=None,
@@ -59,7 +59,7 @@ class Gateway:
             metrics.REQUESTS.labels(route.handle.__name__, response.status_code).observe(time.perf_counter() - began_s)
             return response
 
-        return HTTPRouteHandler(route.path.replace("}", ":str}"), http_method=route.method, status_code=200)(handle)  # type: ignore[arg-type]
+        return HTTPRouteHandler(_typed(route.path), http_method=route.method, status_code=200)(handle)  # type: ignore[arg-type]
 
     async def _answer(self, route: Route, request: _AnyRequest) -> Result:
         """No body is read before its sender has been let in."""
@@ -105,6 +105,20 @@ class Gateway:
             fixed("/docs", reference.page(document).encode(), "text/html"),
             *(ready, measured, home),
         ]
+
+
+def _options(path: str) -> HTTPRouteHandler:
+    """Litestar's own would name only the path's first method."""
+    allowed = ", ".join(sorted({"OPTIONS", *(route.method for route in ROUTES if route.path == path)}))
+
+    async def handle() -> ASGIResponse:
+        return ASGIResponse(status_code=204, headers={"Allow": allowed})
+
+    return HTTPRouteHandler(_typed(path), http_method="OPTIONS")(handle)
+
+
+def _typed(path: str) -> str:
+    return path.replace("}", ":str}")
 
 
 def _name_in(raw_path: bytes, route: Route) -> str:

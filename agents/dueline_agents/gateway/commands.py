@@ -10,7 +10,8 @@ from dueline_agents.gateway.access import Caller
 from dueline_agents.gateway.problems import Problem
 from dueline_topics import Cancel, Code, Get, Pause, Reschedule, Resume, RetryTask, Schedule, Trigger
 from dueline_topics.commands import NO_PAYLOAD
-from dueline_topics.parsing import TOO_DEEP, Invalid, parse
+from dueline_topics.parsing import Invalid, parse
+from dueline_topics.settling import TOO_DEEP
 
 T = TypeVar("T")
 Fields = dict[str, Raw]

@@ -39,7 +39,7 @@ async def get_task(ask: Ask[OfTenant]) -> Result:
 
 
 async def cancel_task(ask: Ask[CancelQuery]) -> Result:
-    """End a task that is not running, or a schedule. With `interrupt`, ask a running one to stop."""
+    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop."""
     return await _apply(ask, _command(ask, "cancel", task_id=ask.name, interrupt=ask.query.interrupt or None))
 
 
@@ -159,7 +159,7 @@ ROUTES: Final = (
     _change(
         "PATCH",
         "",
-        _changing("reschedule", "Move a task that is not running, or a schedule's next run."),
+        _changing("reschedule", "Give a waiting task, or a schedule's next run, another time."),
         body=bodies.NEW_TIME,
     ),
     _change("DELETE", "", cancel_task, query=CancelQuery),

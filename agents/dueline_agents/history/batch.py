@@ -50,7 +50,7 @@ class _Event(Struct, gc=False):
     type: str
     tenant: _Word
     task_id: _Id
-    run_id: _Id
+    run_id: _Word
     queue: _Word
     state: _Word
     priority: _Integer

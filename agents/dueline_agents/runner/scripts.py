@@ -16,7 +16,7 @@ from dueline.worker.call import Report
 from dueline_agents.runner.programs import NotAllowed, Programs
 from dueline_topics import ScriptTarget
 from dueline_topics.limits import KIB, LOGS_BYTES_MAX
-from dueline_topics.parsing import trimmed
+from dueline_topics.settling import trimmed
 
 TERM_GRACE_S: Final = 3.0
 

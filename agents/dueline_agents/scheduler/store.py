@@ -56,7 +56,7 @@ def store_options(cache_bytes: int, write_buffer_bytes: int) -> Options:
     options.set_max_open_files(128)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(MIB)
-    # Every timer is deleted in the end, and a seek into a million deleted keys takes over a second.
+    # Every timer is deleted in the end, and seeks slow down badly on long runs of deleted keys.
     options.add_compact_on_deletion_collector_factory(100_000, 50_000, 0.0)
     return options
 

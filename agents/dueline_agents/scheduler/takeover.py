@@ -46,7 +46,7 @@ def take_over(settings: Settings, cluster: Cluster, agent: str, numbers: list[in
     outcomes: dict[int, Survey | str] = dict.fromkeys(numbers, _TOO_SMALL)
     wanted = [TopicPartition(names.commands, number) for number in numbers if number < usable]
 
-    # AdminClient's group calls can crash the process during an outage. Under read_committed, the end of
+    # A consumer asks, since AdminClient may segfault while brokers are away. Under read_committed, the end of
     # a log would be given as the start of its oldest open transaction.
     config = {"group.id": names.scheduler_group, "isolation.level": "read_uncommitted"}
     with contextlib.closing(contact.consumer(config)) as probe:
