@@ -37,7 +37,7 @@ class Unreachable(NotStored):
 
 
 class NoAnswer(DeliveryError):
-    """Kafka has the command, but no agent answered in time. It will take effect, or show in `rejected`."""
+    """Kafka has the command, but no agent answered in time. One will apply it; `get` shows what came of it."""
 
 
 class OutcomeUnknown(DeliveryError):

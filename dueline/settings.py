@@ -74,6 +74,12 @@ def _text(value: object) -> str:
     return value.strip()
 
 
+def _key(value: object) -> str:
+    if not (key := _text(value)).isascii():
+        raise ValueError("a key has only ASCII characters; was it cut short?")
+    return key
+
+
 def _url(value: object) -> str:
     if not re.fullmatch(r"https?://[!-~]+", url := _text(value)) or "@" in url:
         raise ValueError("give a URL such as http://localhost:8080, with no login")
@@ -126,7 +132,7 @@ class Settings:
     redis: str | None = _setting(None, _text, is_secret=True)
     gateway_timeout: timedelta = _setting(timedelta(seconds=3), _duration)
     url: str = _setting("http://localhost:8080", _url)
-    api_key: str | None = _setting(None, _text, is_secret=True)
+    api_key: str | None = _setting(None, _key, is_secret=True)
     gateway: Mapping[str, Any] = field(default_factory=dict, repr=False)
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
 

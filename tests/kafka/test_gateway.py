@@ -153,6 +153,11 @@ def test_keys_keep_tenants_apart_and_idempotency_keys_hold_across_gateways(stage
         for fields in ({}, {"task_id": "named"}):
             made = list(pool.map(lambda api, fields=fields: create(api, **fields), [acme, twin] * 3))
             assert len({(each.status_code, each.content) for each in made}) == 1
+    twice = [
+        each.post("/v1/batch", json=[{"type": "schedule"}] * 2, headers={"Idempotency-Key": "b"})
+        for each in (acme, twin)
+    ]
+    assert len({answer["run_id"] for each in twice for answer in each.json()}) == 2
     assert problem(create(acme, priority=1)) == (409, "idempotency_conflict")
     assert create(evil).json()["task_id"] != create(acme).json()["task_id"]
     assert not [key for key in keys if key in gateway.log]
@@ -170,6 +175,8 @@ def test_rates_are_shared_through_redis_and_limited_alone_without_it(stage, redi
         )
         return response.status_code == 200
 
+    refused = stage.cli("gateway", "--port", 0, "--redis", "redis://:open/sesame@127.0.0.1")
+    assert ("redis must be" in refused.stderr, "sesame" in refused.stderr) == (True, False)
     key, other = new_key("--rate", 100), new_key("--rate", 100)
     stage.init(1)
     (gateway, url), (_, second_url) = (start_gateway(stage, "--redis", redis.url) for _ in range(2))

@@ -81,6 +81,11 @@ def parse_name(text: str) -> str:
         raise ValueError(f"{text!r} is not {rule_of(Name)}") from None
 
 
+def surrogate_hint(value: bytes) -> str:
+    """msgspec's own words for that fault mislead."""
+    return "; it may have half of a surrogate pair" if _SURROGATE.search(value) else ""
+
+
 def _decode(value: bytes) -> Message:
     try:
         if not value.isascii():
@@ -94,8 +99,7 @@ def _decode(value: bytes) -> Message:
     except RecursionError:
         raise Refused(TOO_DEEP.message, TOO_DEEP.code) from None
     except DecodeError as error:
-        hint = "; it may have half of a surrogate pair" if _SURROGATE.search(value) else ""
-        raise Refused(f"the record is not a JSON object: {error}{hint}") from None
+        raise Refused(f"the record is not a JSON object: {error}{surrogate_hint(value)}") from None
     return message
 
 

@@ -48,6 +48,8 @@ def list_tasks(settings: Settings, as_json: bool, limit: int | None, **query: st
 @_reading
 def executions(settings: Settings, task_id: str, as_json: bool, limit: int | None, **query: str | None) -> None:
     """List a task's attempts from history, the newest first. With --json, they have their results and logs."""
+    if not task_id:
+        raise click.UsageError("the ID is empty")
     columns = ("started_at", "run_id", "attempt", "state", "worker", "error")
     _show(
         _items(settings, f"/v1/tasks/{quote(task_id, safe='', errors='replace')}/executions", query, limit),

@@ -84,9 +84,9 @@ class Gateway:
             async def handle() -> ASGIResponse:
                 return _response(200, body, media_type, {"Content-Security-Policy": reference.POLICY})
 
-            return get(path)(handle)
+            return HTTPRouteHandler(path, http_method=["GET", "HEAD"])(handle)
 
-        @get("/readyz")
+        @HTTPRouteHandler("/readyz", http_method=["GET", "HEAD"])
         async def ready() -> ASGIResponse:
             await self._backend.partition_count()
             return _response(200, healthy, "application/json")
@@ -157,7 +157,9 @@ def _on_error(request: _AnyRequest, error: Exception) -> Response[bytes]:
         problem = error
     elif isinstance(error, HTTPException) and error.status_code < 500:
         code = Code.NOT_FOUND if error.status_code == 404 else Code.INVALID
-        problem = Problem(code, "there is no such route; see /docs", error.status_code, error.headers)
+        problem = Problem(
+            code, "there is no route for that path and method; see /docs", error.status_code, error.headers
+        )
     else:
         if request.is_connected:
             log.error("A request failed", exc_info=error)

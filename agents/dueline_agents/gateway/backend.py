@@ -43,6 +43,7 @@ class Backend:
         self._cluster = Cluster(self.settings)
         self._inspector = Inspector(self.settings)
         self._history = History(settings)
+        log.info("Reading history from %s", self._history)
         self._readers = ThreadPoolExecutor(_HISTORY_THREADS, "dueline-history")
         self._partitions: tuple[float, asyncio.Future[int]] | None = None
 

@@ -10,7 +10,7 @@ from dueline_agents.gateway.access import Caller
 from dueline_agents.gateway.problems import Problem
 from dueline_topics import Cancel, Code, Get, Pause, Reschedule, Resume, RetryTask, Schedule, Trigger
 from dueline_topics.commands import NO_PAYLOAD
-from dueline_topics.parsing import Invalid, parse
+from dueline_topics.parsing import Invalid, parse, surrogate_hint
 from dueline_topics.settling import TOO_DEEP
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def read_json(body: bytes | Raw, kind: type[T], what: str) -> T:
     except RecursionError:
         raise Problem.of(TOO_DEEP) from None
     except (DecodeError, UnicodeDecodeError) as error:
-        raise Problem(Code.INVALID, f"{what}: {error}") from None
+        raise Problem(Code.INVALID, f"{what}: {error}{surrogate_hint(bytes(body))}") from None
 
 
 def command_of(caller: Caller, fields: Fields, manual_clock: bool, **known: str | bool | None) -> Accepted:

@@ -18,7 +18,8 @@ async def list_tasks(ask: Ask[TasksQuery]) -> Result:
     query, after = ask.query, ask.query.position(queries.TASKS_CURSOR)
     wanted = TaskFilter(ask.caller.tenants(query.tenant), query.state, query.queue, query.handler, query.prefix)
     return Result(
-        200, await ask.backend.history(lambda history: listing(history.tasks(wanted, after, query.limit), views.task))
+        200,
+        await ask.backend.history(lambda history: listing(history.tasks(wanted, after, query.limit), views.summary)),
     )
 
 

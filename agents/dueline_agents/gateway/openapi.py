@@ -49,6 +49,7 @@ def document(routes: Sequence[Route], *, has_keys: bool) -> dict[str, Any]:
         ("/metrics", "Its metrics, for Prometheus.", {"200": metrics}),
     ):
         paths[path] = {"get": {"operationId": path[1:], "summary": summary, "responses": responses}}
+    paths["/v1/tasks"]["post"]["responses"]["201"]["headers"] = {"Location": {"schema": {"type": "string"}}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "dueline", "version": version("dueline"), "description": "Do this at that time."},

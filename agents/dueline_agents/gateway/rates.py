@@ -1,6 +1,7 @@
 """Holds each key to its rate."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from typing import Final
@@ -8,7 +9,7 @@ from typing import Final
 from limits import RateLimitItemPerSecond
 from limits.aio.storage import MemoryStorage, RedisStorage
 from limits.aio.strategies import SlidingWindowCounterRateLimiter as Limiter
-from limits.errors import StorageError
+from limits.errors import ConfigurationError, StorageError
 
 from dueline import ConfigError
 from dueline.settings import Settings
@@ -31,9 +32,7 @@ class Rates:
         self._shared = None
         self._alone_until_s = 0.0
         if url := settings.redis:
-            if not url.startswith(("redis://", "rediss://")):
-                raise ConfigError("redis must be redis://HOST:PORT, or rediss:// for TLS")
-            self._shared = Limiter(RedisStorage(f"async+{url}", wrap_exceptions=True, implementation="redispy"))
+            self._shared = Limiter(_redis_at(url))
 
     async def charge(self, key: Key, cost: int = 1) -> None:
         if (rate := key.rate_per_second) is None or await self._hit(RateLimitItemPerSecond(rate), key.sha256, cost):
@@ -50,3 +49,11 @@ class Rates:
                 log.warning("Redis does not answer, so this process limits rates alone")
                 self._alone_until_s = time.monotonic() + _ALONE_S
         return await self._alone.hit(limit, name, cost=cost)
+
+
+def _redis_at(url: str) -> RedisStorage:
+    """The library's error would quote the password."""
+    with contextlib.suppress(ConfigurationError, ValueError):
+        if url.startswith(("redis://", "rediss://")):
+            return RedisStorage(f"async+{url}", wrap_exceptions=True, implementation="redispy")
+    raise ConfigError("redis must be redis://:PASSWORD@HOST:PORT, or rediss:// for TLS, with % escapes in the password")

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Final
 from urllib.parse import quote
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 from dueline_agents.gateway import bodies, views
 from dueline_agents.gateway.commands import BATCH_MAX, Accepted, Fields, command_of, read_json
@@ -50,7 +50,7 @@ async def send_batch(ask: Ask[OfTenant]) -> Result:
         await ask.charge(1)
         raise Problem(Code.TOO_LARGE, f"the batch has {len(items):,} commands; the limit is {BATCH_MAX:,}")
     await ask.charge(max(1, len(items)))
-    commands = [_batched(ask, item) for item in items]
+    commands = [_batched(ask, item, place) for place, item in enumerate(items)]
     valid = [each for each in commands if not isinstance(each, views.Answer)]
     answers = [views.Answer(each.command_id, None, task_id=each.task_id) for each in valid]
     replies = await ask.backend.send(valid, wait=_will_wait(ask), traceparent=_traceparent(ask)) if valid else []
@@ -79,10 +79,14 @@ def _command(ask: Ask[Any], kind: str, **known: str | bool | None) -> Accepted:
     )
 
 
-def _batched(ask: Ask[OfTenant], item: Raw) -> Accepted | views.Answer:
+def _batched(ask: Ask[OfTenant], item: Raw, place: int) -> Accepted | views.Answer:
+    """The batch's idempotency key gives one to each `schedule` that has none."""
     fields: Fields = {}
     try:
         fields = read_json(item, Fields, "a command must be a JSON object")
+        key = ask.headers.get("idempotency-key")
+        if key is not None and _echoed(fields, "type") == "schedule" and _echoed(fields, "idempotency_key") is None:
+            fields["idempotency_key"] = Raw(json.encode(f"{key}/{place}"))
         return command_of(ask.caller, fields, ask.backend.settings.manual_clock, tenant=ask.query.tenant)
     except Problem as problem:
         refusal = Refusal(problem.details.code, problem.details.detail)
@@ -103,7 +107,10 @@ async def _apply(ask: Ask[Any], command: Accepted) -> Result:
         [command, Get(task_id, tenant=command.tenant)] if wait and not isinstance(command, Trigger) else [command]
     )
     reply, *rest = await ask.backend.send(commands, wait=wait, traceparent=_traceparent(ask))
-    headers = {"Location": f"/v1/tasks/{quote(task_id, safe='')}"} if isinstance(command, Schedule) else None
+    of_another = f"?tenant={command.tenant}" * (command.tenant != ask.caller.key.tenant)
+    headers = (
+        {"Location": f"/v1/tasks/{quote(task_id, safe='')}{of_another}"} if isinstance(command, Schedule) else None
+    )
     if reply is not None and reply.error is not None:
         raise Problem.of(reply.error)
     if reply is not None and isinstance(command, Trigger):
@@ -151,7 +158,7 @@ ROUTES: Final = (
         (),
         OfTenant,
         bodies.BATCH,
-        _PREFER,
+        _CREATING,
         BATCH_BYTES_MAX,
         is_metered=False,
     ),

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Final, Generic, TypeVar
 
-from msgspec import Meta, Raw, Struct, defstruct, field, structs
+from msgspec import UNSET, Meta, Raw, Struct, defstruct, field, structs
 
 from dueline import OpenRun, Task
 from dueline_agents.history import AttemptRow, RejectionRow, RunRow
@@ -126,6 +126,10 @@ def task(shown: Task) -> Struct:
         OpenRunView(**structs.asdict(run) | {"execute_at": _moment(run.execute_at)}) for run in shown.open_runs
     )
     return TaskView(**fields)
+
+
+def summary(shown: Task) -> Struct:
+    return structs.replace(task(shown), payload_json=UNSET, result_json=UNSET)
 
 
 def answer(reply: Reply, task_id: str | None) -> Answer:
