@@ -10,7 +10,7 @@ demo: install  ## Watch it work on a real broker
 	$(BIN)/dueline demo
 
 test: lint  ## Every check, on real Kafka
-	$(BIN)/pytest --numprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-quick: $(VENV)/dev.stamp  ## The tests that need no broker
 	$(BIN)/pytest --numprocesses 2 tests/unit

@@ -2,6 +2,7 @@ import re
 import socket
 import subprocess
 import sys
+import sysconfig
 
 import psutil
 import pytest
@@ -90,7 +91,9 @@ def test_the_demo_runs_when_installed_outside_the_checkout(source, tmp_path, mon
     if source == "git":
         if not (ROOT / ".git").exists():
             pytest.skip("needs a git checkout: clone the repository")
-        run(*install, f"dueline[local] @ git+file://localhost{ROOT}")
+        run(*install, "--no-deps", f"dueline @ git+file://localhost{ROOT}")
+        # The wheel's case shows that the dependencies are complete. This folder's link to the checkout is not followed.
+        monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("purelib"))
     else:
         run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
         [wheel] = tmp_path.glob("dist/*.whl")

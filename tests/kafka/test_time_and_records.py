@@ -136,7 +136,7 @@ def test_commands_from_other_partitioners_reach_their_task(stage):
     eventually(lambda: all(stage.client.get(task_id).state == "canceled" for task_id in ids[:40]))
     stage.write({"type": "reschedule", "task_id": task_id, "delay_ms": 0} for task_id in ids)
     stage.assert_each_fired_once(ids[40:])
-    assert "producers should use murmur2" in agent.log
+    assert "some producer does not use murmur2" in agent.log
 
 
 def test_a_command_that_races_the_due_time_takes_effect_or_is_told_that_it_did_not(stage):

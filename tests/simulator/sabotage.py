@@ -64,7 +64,7 @@ SABOTAGES = {
     "a report needs the lease's token": (runs._held, "command.lease_token", "run.lease_token"),
     "a heartbeat renews its lease": (runs.heartbeat, "_renew(", "("),
     "open runs move with their schedule": (Departures.send, "in row.open_runs", "in ()"),
-    "a schedule's time is taken once": (Timetable.step, "after(self._slot)", "after(self._slot - self.runs % 2)"),
+    "a schedule's time is taken once": (Timetable.step, "self._aim(", "self._aim(self._slot if self.runs == 2 else "),
     "no time is passed over": (Timetable.step, "after(self._slot)", "after(self._slot + 300)"),
     "each run has an id of its own": (schedules.emit, "{table.count_run()}", "{table.count_run() // 2}"),
     "missed times are counted": (Timetable.catch_up, "+= others", "+= 0"),

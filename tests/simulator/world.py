@@ -1,5 +1,6 @@
 """One history: break things, heal them, and demand that the system drains."""
 
+import re
 import traceback
 from collections import deque
 from random import Random
@@ -15,6 +16,7 @@ from tests.simulator.oracle import Oracle
 from tests.simulator.users import QUEUES, STALE_MS_MAX, Application, Planner, Producer, Worker
 from tests.simulator.violation import Violation, require
 
+_NOISE = re.compile(r", \w+=(None|<msgspec.Raw [^>]*>)")
 _START_MS = 100_000 * 10**7
 _DAY_MS = 86_400_000
 _OUTAGE_MS = 63_000
@@ -177,4 +179,5 @@ def simulate(seed):
     else:
         return None
     ending = [f"Seed {seed} failed. {cause}", f'Repeat it with: make simulate ARGS="--seed {seed}"']
-    return Failure(promise, "\n".join(world.history.lines(name) + ending))
+    report = "\n".join(world.history.lines(name) + ending)
+    return Failure(promise, _NOISE.sub("", report))

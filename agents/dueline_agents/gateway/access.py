@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import Final
 
@@ -46,6 +47,7 @@ def identify(keys: Mapping[str, Key], headers: Mapping[str, str]) -> Caller:
     return Caller(key)
 
 
+@lru_cache(16)
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host.strip("[]")).is_loopback
