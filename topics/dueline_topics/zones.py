@@ -35,6 +35,16 @@ def zone_named(name: str) -> ZoneInfo:
         return ZoneInfo.from_file(rules, name)
 
 
+def on_the_clock(wall: datetime, zone: ZoneInfo) -> datetime:
+    """The moment at which the zone's clocks show this naive time. The `ValueError` says why there is not just one."""
+    first, second = wall.replace(tzinfo=zone, fold=0), wall.replace(tzinfo=zone, fold=1)
+    if _offset(first) < _offset(second):
+        raise ValueError(f"{wall} does not exist in {zone.key}, whose clocks skip it")
+    if _offset(first) > _offset(second):
+        raise ValueError(f"{wall} comes twice in {zone.key}; write {first.isoformat()} or {second.isoformat()}")
+    return first
+
+
 @lru_cache(4_096)
 def day_in(zone: ZoneInfo, day: date) -> Day:
     # In a gap as in a repeat, fold 0 gives the offset before the change and fold 1 the one after.
