@@ -15,6 +15,7 @@ from benchmarks.rig import DAY_MS, now_ms, schedule_command
 from dueline_agents.gateway.queries import cursor_of
 from dueline_agents.history import History, TaskFilter
 from dueline_agents.history.batch import Batch
+from dueline_agents.history.rows import Place
 from tests.support.api import Api
 from tests.support.databases import Cassandra, Postgres
 from tests.support.processes import eventually
@@ -104,7 +105,7 @@ def history_attempts(rig, store, count=50_000):
 def _fill(history, count, make):
     for start in range(0, count, 20_000):
         batch = Batch()
-        batch.add_events(json.encode([make(number) for number in range(start, start + 20_000)]))
+        batch.add_events(json.encode([make(number) for number in range(start, start + 20_000)]), Place(0, start, int(now_ms())))
         history.write(batch)
 
 

@@ -37,10 +37,19 @@ def _namespace(value: object) -> str:
     return value
 
 
-def _clock(value: object) -> str:
-    if value not in ("broker", "manual"):
-        raise ValueError(f"{value!r} is neither 'broker' nor 'manual'")
-    return str(value)
+def _either(first: str, second: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if value not in (first, second):
+            raise ValueError(f"{value!r} is neither {first!r} nor {second!r}")
+        return str(value)
+
+    return read
+
+
+def _port(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", str(value)) or int(str(value)) > 65_535:
+        raise ValueError(f"{value!r} is not a port, from 0 to 65535")
+    return int(str(value))
 
 
 def _duration(value: Any) -> timedelta:
@@ -112,7 +121,10 @@ class Settings:
     timeout: timedelta = _setting(timedelta(seconds=10), _duration)
     # Kafka takes 10 to 20 s to replace a broker that has died.
     store_timeout: timedelta = _setting(timedelta(seconds=45), _duration)
-    clock: str = _setting("broker", _clock)
+    clock: str = _setting("broker", _either("broker", "manual"))
+    log_format: str = _setting("text", _either("text", "json"))
+    metrics_port: int | None = _setting(None, _port)
+    metrics_host: str = _setting("127.0.0.1", _text)
     state_dir: Path | None = _setting(None, _folder)
     memory_mib: int = _setting(256, _count)
     keep_finished: timedelta = _setting(timedelta(minutes=15), _duration)

@@ -4,3 +4,8 @@
 def printable(text: str) -> str:
     """Users' text must not move the cursor or recolour the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def cause_of(error: str | None) -> str:
+    """An error's last line, which is where a traceback has its cause."""
+    return (error or "").strip().rpartition("\n")[2][:300]

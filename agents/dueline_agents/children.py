@@ -10,7 +10,8 @@ from typing import Final
 
 from dueline import DuelineError
 from dueline.core import NewerFormat
-from dueline_agents.logs import log_to_stderr
+from dueline.logs import log_to_stderr
+from dueline.settings import Settings
 from dueline_agents.signals import stop_on_signals
 
 Server = Callable[[threading.Event], None]
@@ -22,12 +23,12 @@ _WILL_NOT_PASS: Final = 78
 log = logging.getLogger("dueline")
 
 
-def run_in_processes(servers: Sequence[Server], stop: threading.Event) -> None:
+def run_in_processes(settings: Settings, servers: Sequence[Server], stop: threading.Event) -> None:
     """Each must be picklable. One that dies is started again, unless it has refused its settings."""
     context = multiprocessing.get_context("spawn")
 
     def start(server: Server) -> multiprocessing.process.BaseProcess:
-        process = context.Process(target=_main, args=[server])
+        process = context.Process(target=_main, args=[settings, server])
         process.start()
         return process
 
@@ -48,10 +49,10 @@ def run_in_processes(servers: Sequence[Server], stop: threading.Event) -> None:
             process.kill()
 
 
-def _main(server: Server) -> None:
+def _main(settings: Settings, server: Server) -> None:
     os.setsid()  # Ctrl-C must reach only the parent, which stops things in order.
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    log_to_stderr()
+    log_to_stderr(settings)
     try:
         with stop_on_signals() as stop:
             server(stop)

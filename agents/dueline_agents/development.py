@@ -10,7 +10,7 @@ from typing import Final
 from dueline.settings import Settings
 from dueline.worker import AppWork, Worker, load_app
 from dueline_agents import serving
-from dueline_agents.children import run_in_processes
+from dueline_agents.children import Server, run_in_processes
 from dueline_agents.gateway.server import serve
 from dueline_agents.history.agent import keep_history
 from dueline_agents.runner import LOOPBACK, workers_of_runner
@@ -42,7 +42,8 @@ def run_everything(
     # The others outlast the workers, so that the agent answers their last commands.
     last_stop = threading.Event()
     agent = partial(serving.run_agent, settings, data_dir / "scheduler", last_stop)
-    apart = partial(run_in_processes, [partial(serve, settings, listener), partial(keep_history, settings)], last_stop)
+    servers: list[Server] = [partial(serve, settings, listener), partial(keep_history, settings)]
+    apart = partial(run_in_processes, settings, servers, last_stop)
     with serving.beside(stop, [agent, apart]):
         try:
             serving.run_workers(workers, stop, _GRACE_S)

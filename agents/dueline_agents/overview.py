@@ -69,18 +69,22 @@ class Overview(Struct):
         )
 
     def queues(self) -> list[QueueReport]:
-        totals: dict[str, QueueReport] = {}
-        for part in (queue for report in self.reports.values() for queue in report.queues):
-            total = totals.setdefault(part.queue, QueueReport(part.queue))
-            total.is_paused |= part.is_paused
-            total.waiting += part.waiting
-            total.due += part.due
-            total.running += part.running
-            total.failed += part.failed
-            total.rates = tuple(map(add, total.rates, part.rates))
-            times = [at for at in (total.oldest_due_at, part.oldest_due_at) if at is not None]
-            total.oldest_due_at = min(times, default=None)
-        return sorted(totals.values(), key=lambda total: total.queue)
+        return totals_by_queue(queue for report in self.reports.values() for queue in report.queues)
+
+
+def totals_by_queue(parts: Iterable[QueueReport]) -> list[QueueReport]:
+    totals: dict[str, QueueReport] = {}
+    for part in parts:
+        total = totals.setdefault(part.queue, QueueReport(part.queue))
+        total.is_paused |= part.is_paused
+        total.waiting += part.waiting
+        total.due += part.due
+        total.running += part.running
+        total.failed += part.failed
+        total.rates = tuple(map(add, total.rates, part.rates))
+        times = [at for at in (total.oldest_due_at, part.oldest_due_at) if at is not None]
+        total.oldest_due_at = min(times, default=None)
+    return sorted(totals.values(), key=lambda total: total.queue)
 
 
 class Inspector:

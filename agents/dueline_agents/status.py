@@ -9,7 +9,7 @@ from msgspec import Struct
 from dueline.errors import DuelineError
 from dueline.kafka import Contact, error_of, failure_of
 from dueline.settings import Settings
-from dueline_agents.cluster import Cluster, TopicState
+from dueline_agents.cluster import Cluster
 from dueline_agents.overview import Inspector, Resize
 from dueline_topics.reports import QueueReport
 
@@ -102,8 +102,9 @@ def read_membership(settings: Settings) -> Status:
             for member in _members(cluster, names.worker_group(queue))
         ]
         owners = {number: agent.name for agent in status.agents for number in agent.partitions}
-        lags = _lags(settings, commands)
-        status.partitions = [PartitionStatus(number, owners.get(number), lag) for number, lag in enumerate(lags)]
+        status.partitions = read_partitions(settings, commands.partitions)
+        for each in status.partitions:
+            each.agent = owners.get(each.partition)
         if not status.agents:
             problems.append(NO_AGENT)
     return status
@@ -133,9 +134,10 @@ def _members(cluster: Cluster, group: str, timeout_s: float = _FIRST_REQUEST_S) 
     return sorted(agents, key=lambda agent: agent.name)
 
 
-def _lags(settings: Settings, commands: TopicState) -> list[int]:
+def read_partitions(settings: Settings, count: int) -> list[PartitionStatus]:
+    """Each with the agent that last claimed it, alive or not. Unlike an admin client, this is safe in an outage."""
     group = settings.names.scheduler_group
-    partitions = [TopicPartition(commands.name, number) for number in range(commands.partitions)]
+    partitions = [TopicPartition(settings.names.commands, number) for number in range(count)]
     config = {"group.id": group, "isolation.level": "read_uncommitted"}
     with contextlib.closing(Contact(settings).consumer(config)) as probe:
         try:
@@ -143,4 +145,7 @@ def _lags(settings: Settings, commands: TopicState) -> list[int]:
             spans = [probe.get_watermark_offsets(partition, _REQUEST_S) for partition in partitions]
         except KafkaException as failure:
             raise failure_of(failure, f"the group {group}") from None
-    return [max(0, end - max(start, each.offset)) for each, (start, end) in zip(applied, spans, strict=True)]
+    return [
+        PartitionStatus(each.partition, each.metadata or None, max(0, end - max(start, each.offset)))
+        for each, (start, end) in zip(applied, spans, strict=True)
+    ]

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, Final, Literal
 from zoneinfo import ZoneInfo
 
+from dueline import tracing
 from dueline.client.encoding import (
     checked,
     duration_field,
@@ -183,9 +184,10 @@ def send(
 ) -> Steps[list[Reply]]:
     """For commands that have been checked."""
     session = yield from link.open()
-    future = session.send(commands, wait=wait, traceparent=traceparent)
-    yield future
-    return future.result()
+    with tracing.scheduling(commands, traceparent) as header:
+        future = session.send(commands, wait=wait, traceparent=header)
+        yield future
+        return future.result()
 
 
 def _ask(link: Link, fields: dict[str, Any], wait: bool, traceparent: bytes | None = None) -> Steps[Reply]:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from math import gcd
 from typing import Final
 
+from dueline.core.activity import MEASURES, Rates
 from dueline.core.handover import Handover
 from dueline.core.journal import Journal
-from dueline.core.rates import Rates
 from dueline.core.rows import Checkpoint
 from dueline_topics import State
 from dueline_topics.names import queue_of_outlet
@@ -14,26 +14,18 @@ from dueline_topics.reports import QueueReport, Report
 
 # A report must fit in a record.
 _QUEUES_MAX: Final = 1_000
+_COUNTS_MAX: Final = _QUEUES_MAX * len(State)
 
 
 def report(number: int, state: Checkpoint, journal: Journal, handover: Handover, rates: Rates) -> Report | None:
     """Call it before the cycle writes anything. None if it needs another cycle to find an oldest task."""
-    tasks, layout, resize = journal.tasks, handover.layout, state.resize
-    if not all(map(tasks.find_oldest, tasks.agenda.queues())):
+    if (queues := queue_reports(journal, rates, state.now_ms)) is None:
         return None
-    counts = tasks.census.counts(_QUEUES_MAX * len(State))
-    names = {queue for queue, _ in counts} | {each.queue for each in journal.gates.settings() if each.is_paused}
-    outlets = defaultdict(list)
-    for outlet in tasks.agenda.queues():
-        outlets[queue_of_outlet(outlet)].append(outlet)
-    total = sum(counts.values())
+    layout, resize = handover.layout, state.resize
+    total = sum(journal.tasks.census.counts(_COUNTS_MAX).values())
     leaving = (total + resize.moved) * (layout.count - gcd(layout.previous, layout.count)) // layout.count
     sources = handover.arrivals.sources
     gives_away = number < layout.previous < layout.count
-    queues = [_queue_report(journal, queue, outlets[queue], counts) for queue in sorted(names)[:_QUEUES_MAX]]
-    per_second = rates.per_second(state.now_ms)
-    for each in queues:
-        each.rates = tuple(per_second.get(each.queue, each.rates))
     return Report(
         partition=number,
         now=state.now_ms,
@@ -48,6 +40,22 @@ def report(number: int, state: Checkpoint, journal: Journal, handover: Handover,
         parked=sum(len(source.parking) for source in sources.values()),
         is_settled=not (handover.is_under_way or state.unsettled),
     )
+
+
+def queue_reports(journal: Journal, rates: Rates, now_ms: int) -> list[QueueReport] | None:
+    tasks = journal.tasks
+    if not all(map(tasks.find_oldest, tasks.agenda.queues())):
+        return None
+    counts = tasks.census.counts(_COUNTS_MAX)
+    names = {queue for queue, _ in counts} | {each.queue for each in journal.gates.settings() if each.is_paused}
+    outlets = defaultdict(list)
+    for outlet in tasks.agenda.queues():
+        outlets[queue_of_outlet(outlet)].append(outlet)
+    queues = [_queue_report(journal, queue, outlets[queue], counts) for queue in sorted(names)[:_QUEUES_MAX]]
+    per_minute = rates.last_minute(now_ms)
+    for each in queues:
+        each.rates = tuple(per_minute[each.queue, measure] / 60 for measure in MEASURES)
+    return queues
 
 
 def _queue_report(

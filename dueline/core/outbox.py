@@ -1,9 +1,12 @@
 """What one cycle decided."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Final
 
+from msgspec import Struct
+
+from dueline.core.activity import Tally
 from dueline.core.record import Record
 from dueline.core.table import Writes
 from dueline_topics import Event, Execution, QueueCommand, Refusal, Rejection, Reply, TaskCommand
@@ -38,6 +41,11 @@ class Outbox:
     messages: list[tuple[int, Private, bytes | None, bytes | None]] = field(default_factory=list)
     """For the command topic: partition, message, key and traceparent."""
 
+    tally: Tally = field(default_factory=Counter)
+    outcomes: defaultdict[tuple[type[Struct], str], int] = field(default_factory=lambda: defaultdict(int))
+    """Commands by their type, and by `ok` or their refusal's code."""
+    forwarded: int = 0
+
     outlets: set[str] = field(default_factory=set)
     """Outlets whose topic is or will be needed."""
     size_bytes: int = 0
@@ -63,6 +71,7 @@ class Outbox:
         message = Forwarded(record.partition, record.offset, record.appended_ms, command, self.sender)
         self.messages.append((owner, message, trimmed_key(record.key), record.traceparent))
         self.size_bytes += len(record.value or b"")
+        self.forwarded += 1
 
     def send_row(self, owner: int, value: bytes) -> None:
         """Rows share a record. So one may leave ahead of earlier messages, but never behind a later one."""
@@ -76,16 +85,18 @@ class Outbox:
 
     def answer(self, command: Envelope, record: Record, answer: Reply | Refusal) -> None:
         if isinstance(answer, Refusal):
-            self.refuse(Invalid.of(command, answer), record)
+            self.refuse(Invalid.of(command, answer), record, type(command))
         else:
+            self.outcomes[type(command), "ok"] += 1
             self.reply(command, answer)
 
     def reply(self, command: Envelope, reply: Reply) -> None:
         if command.reply_to is not None:
             self.replies[command.reply_to].append(reply)
 
-    def refuse(self, invalid: Invalid, record: Record) -> None:
+    def refuse(self, invalid: Invalid, record: Record, kind: type[Struct] = Invalid) -> None:
         """Every refusal is visible: in a reply, in `rejected`, or in both."""
+        self.outcomes[kind, invalid.refusal.code] += 1
         if invalid.reply_to is not None:
             self.replies[invalid.reply_to].append(Reply(invalid.command_id, False, invalid.refusal))
             if not invalid.always_rejected:

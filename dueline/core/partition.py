@@ -8,14 +8,14 @@ from msgspec import json
 from msgspec.structs import replace
 
 from dueline.core import schedules
+from dueline.core.activity import Rates, tally
 from dueline.core.firing import fire
 from dueline.core.gates import Gates, Opening
 from dueline.core.handover import Handover
-from dueline.core.inspection import report
+from dueline.core.inspection import queue_reports, report
 from dueline.core.journal import Journal
 from dueline.core.outbox import Outbox
 from dueline.core.policy import Budget, Policy
-from dueline.core.rates import Rates
 from dueline.core.record import Gap, Record
 from dueline.core.rows import Checkpoint, encode
 from dueline.core.table import CHECKPOINT, Table
@@ -23,6 +23,7 @@ from dueline.core.tasks import Tasks
 from dueline_topics import Code, Poll, QueueCommand, Refusal, Reply, TaskCommand
 from dueline_topics.parsing import Invalid, parse
 from dueline_topics.private import Forwarded, Inspect, Layout, Sealed, Tick, Window
+from dueline_topics.reports import QueueReport
 
 _INSPECTIONS_MAX: Final = 32
 
@@ -90,6 +91,10 @@ class Partition:
         """Prepare a little for what falls due soon after `now_ms`, a guess. True if there may be more."""
         return self._tasks.look_ahead(now_ms)
 
+    def queues(self) -> list[QueueReport] | None:
+        """As of the last outbox, which must have been saved. None if it must be asked again."""
+        return queue_reports(self._journal, self._rates, self.now_ms)
+
     def has_work(self) -> bool:
         """Whether a cycle would get anywhere."""
         outlets = self._tasks.agenda.queues()
@@ -126,7 +131,8 @@ class Partition:
             self._fire(self._budget.changes_per_cycle)
         if self._has_caught_up():
             self._handover.end_cycle(self._journal)
-        self._rates.note(outbox.events, state.now_ms)
+        outbox.tally = tally(outbox.events)
+        self._rates.note(outbox.tally, state.now_ms)
         outbox.outlets.update(self._tasks.agenda.queues())
         outbox.rows, outbox.indexes = self._tasks.take_unsaved()
         if (checkpoint := encode(state)) != self._published or outbox.rows or outbox.messages or outbox.replies:

@@ -18,6 +18,14 @@ class Record(Struct, gc=False):
         return f"{self.appended_ms:x}-{self.partition:x}-{self.offset:x}"
 
 
+def appended_ms_of(run_id: str) -> int:
+    """When the command was appended whose `unique_id` the run id begins with. It is 0 for any other text."""
+    try:
+        return int(run_id.partition("-")[0], 16)
+    except ValueError:
+        return 0
+
+
 class Gap(Struct, gc=False):
     """Offsets up to `next_offset` that hold nothing to read: transaction markers, or else `fault` says why."""
 

@@ -7,6 +7,7 @@ from itertools import chain, islice, takewhile
 from typing import Final, NamedTuple, Self
 
 from dueline.core.rows import Plan, Recurrence, Row
+from dueline_topics import Task
 from dueline_topics.cron import Cron, cron_of
 from dueline_topics.limits import CATCH_UP_COUNT_MAX, CATCH_UP_RUNS_MAX, MISFIRE_MS, TIME_MAX_MS
 
@@ -29,6 +30,13 @@ class Interval(NamedTuple):
 
     def _last_by(self, time_ms: int) -> int:
         return time_ms - (time_ms - self.origin_ms) % self.every_ms
+
+
+def calendar_of(plan: Plan | Task, origin_ms: int) -> Cron | Interval:
+    if plan.cron is not None:
+        return cron_of(plan.cron, plan.timezone)
+    assert plan.every_ms is not None
+    return Interval(origin_ms if plan.start_at is None else plan.start_at, plan.every_ms)
 
 
 class Timetable:
@@ -161,8 +169,4 @@ class Timetable:
         return TIME_MAX_MS if self.plan.end_at is None else self.plan.end_at
 
     def _calendar(self) -> Cron | Interval:
-        plan = self.plan
-        if plan.cron is not None:
-            return cron_of(plan.cron, plan.timezone)
-        assert plan.every_ms is not None
-        return Interval(self._origin_ms if plan.start_at is None else plan.start_at, plan.every_ms)
+        return calendar_of(self.plan, self._origin_ms)

@@ -4,10 +4,13 @@ import logging
 import math
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Final
 
 from msgspec.structs import replace
+from prometheus_client import Histogram
 
+from dueline.metrics import WorkerMetrics
 from dueline.run import Run
 from dueline.terminal import printable
 from dueline.worker.call import Report
@@ -105,6 +108,7 @@ class Attempts:
             report = replace(verdict, error=f"{verdict.error}:\n{said}" if said else verdict.error, logs=report.logs)
         if report.outcome == "failed":
             _log_failure(attempt.lease, report, was_stopped=verdict is not None)
+        _timer_of(attempt.lease.offer.queue, report.outcome).observe(now_s - attempt.began_s)
         self._leases.end(attempt.lease, report)
 
     def _stop(self, attempt: _Attempt, report: Report, *, must_end: bool) -> None:
@@ -113,6 +117,11 @@ class Attempts:
             attempt.process.orders.append(StopAt(attempt.lease.token, 0))
         if must_end:
             attempt.give_up_at_s = min(attempt.give_up_at_s, time.monotonic() + self._stop_grace_s)
+
+
+@lru_cache(1_024)
+def _timer_of(queue: str, outcome: str) -> Histogram:
+    return WorkerMetrics().attempt_time.labels(queue, outcome)
 
 
 def _timed_out(attempt: _Attempt) -> Report:
@@ -132,4 +141,5 @@ def _log_failure(lease: Lease, report: Report, *, was_stopped: bool) -> None:
         lease.attempt,
         offer.max_attempts,
         "\n".join(f"    {printable(line)}" for line in (report.error or "").rstrip().split("\n")),
+        extra={"tenant": offer.tenant, "task_id": offer.task_id, "run_id": offer.run_id, "attempt": lease.attempt},
     )

@@ -8,12 +8,15 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from typing import Final
+from typing import Final, NoReturn
 
 from msgspec import Raw, Struct, msgpack
 
+from dueline import tracing
+from dueline.logs import stderr_handler
 from dueline.run import Run
 from dueline.settings import Settings
 from dueline.worker.call import LogCapture, Report
@@ -48,7 +51,8 @@ def main(parent: Connection, work: Work, settings: Settings, slots: int) -> None
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     work.open(settings)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(name)s: %(message)s")
+    logging.basicConfig(level=logging.INFO, handlers=[stderr_handler(settings, "%(name)s: %(message)s")])
+    tracing.export_if_asked()
     logging.getLogger().addHandler(LogCapture())
     _Child(parent, work, slots).serve()
 
@@ -57,6 +61,7 @@ class _Child:
     def __init__(self, parent: Connection, work: Work, slots: int) -> None:
         self._parent = parent
         self._work = work
+        self._is_traced = tracing.is_on()
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(slots, "dueline-handler")
         self._runs: dict[str, Run] = {}
@@ -73,13 +78,15 @@ class _Child:
                 self._loop.run_forever()
 
     def _listen(self) -> None:
-        """In a thread, so that `stopping` turns true even while a handler blocks the event loop."""
+        """In a thread, so that `stopping` turns true even while a handler blocks the loop. No orders mean the end."""
         while True:
             try:
                 orders = _decode_orders(self._parent.recv_bytes())
             except (EOFError, OSError):
-                sys.stdout.flush()
-                os.killpg(0, signal.SIGKILL)  # With the parent gone, nobody keeps the leases.
+                _die()  # With the parent gone, nobody keeps the leases.
+            if not orders:
+                tracing.flush()
+                _die()
             for order in orders:
                 if isinstance(order, Begin):
                     self._runs[order.token] = order.run
@@ -103,7 +110,8 @@ class _Child:
         assert task is not None
         if self._work.can_cancel(order.target):
             self._cancelable[order.token] = task
-        report = await self._work.attempt(order.target, Raw(order.payload), order.run, self._threads)
+        attempt = self._work.attempt(order.target, Raw(order.payload), order.run, self._threads)
+        report = await (_traced(attempt, order) if self._is_traced else attempt)
         self._cancelable.pop(order.token, None)
         self._tasks.remove(task)
         del self._runs[order.token]
@@ -114,3 +122,16 @@ class _Child:
     def _send_reports(self) -> None:
         reports, self._reports = self._reports, []
         self._parent.send_bytes(msgpack.encode(reports))
+
+
+async def _traced(attempt: Awaitable[Report], order: Begin) -> Report:
+    with tracing.attempting(order.target, order.run) as note:
+        report = await attempt
+        note(report.outcome, report.error)
+    return report
+
+
+def _die() -> NoReturn:
+    sys.stdout.flush()
+    os.killpg(0, signal.SIGKILL)
+    raise SystemExit

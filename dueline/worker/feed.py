@@ -57,6 +57,8 @@ class Feed:
     ) -> None:
         self.is_wanted = False
         """While this is false, the worker stays out of the group."""
+        self.is_cut_off = False
+        """From when it is put out of the group until it is a member again."""
         self.shares: dict[int, Share] = {}
         self._queue = queue
         self._topic = settings.names.offers(queue)
@@ -90,6 +92,7 @@ class Feed:
         expulsion, commit_at_s = Expulsion(consumer), 0.0
         while self.is_wanted and not self._closing.is_set():
             if expulsion.has_happened():
+                self.is_cut_off = True
                 self._events.post(self._on_expelled)
                 return
             if sum(len(share.unsettled) for share in self.shares.values()) > _UNSETTLED_MAX:
@@ -129,6 +132,7 @@ class Feed:
         ]
 
     def _gain(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self.is_cut_off = False
         self.shares = self.shares | {each.partition: Share(self._queue, each.partition) for each in partitions}
 
     def _revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:

@@ -14,6 +14,7 @@ from typing import Final
 
 from msgspec import msgpack
 
+from dueline.metrics import WorkerMetrics
 from dueline.settings import Settings
 from dueline.worker import child
 from dueline.worker.call import Report
@@ -23,6 +24,7 @@ from dueline.worker.work import Work
 
 # A process that dies before it is ready would otherwise be started again without pause.
 _RESTART_S: Final = 1.0
+_LAST_WORDS_S: Final = 3.0
 
 log = logging.getLogger("dueline.worker")
 
@@ -62,6 +64,12 @@ class Process:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._pid, signal.SIGKILL)
 
+    def dismiss(self) -> None:
+        """Lets it send off its last spans and output."""
+        if self.is_ready and not self.tokens:
+            self._outgoing.put(msgpack.encode([]))
+            wait([self._process.sentinel], _LAST_WORDS_S)
+
     def end(self) -> str:
         """Kills it if need be, and says how it ended."""
         self.kill()
@@ -99,6 +107,10 @@ class Pool:
         self._processes: list[Process] = []
         self._start_at_s = 0.0
 
+    @property
+    def is_ready(self) -> bool:
+        return bool(self._usable())
+
     def free_slots(self) -> int:
         return sum(self._slots_each - len(each.tokens) for each in self._usable())
 
@@ -120,6 +132,7 @@ class Pool:
 
     def close(self) -> None:
         for process in self._processes:
+            process.dismiss()
             process.end()
 
     def on_reports(self, process: Process, reports: list[tuple[str, Report]]) -> None:
@@ -134,6 +147,7 @@ class Pool:
         if not process.is_ready:
             self._start_at_s = time.monotonic() + _RESTART_S
         if not process.is_retired:
+            WorkerMetrics().deaths.inc()
             log.warning("A process that runs handlers %s, and is replaced", how)
         for token in list(process.tokens):
             self._on_report(token, Report("failed", f"the process that ran the handler {how}"))

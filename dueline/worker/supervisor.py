@@ -12,6 +12,8 @@ from functools import partial
 from typing import Final
 
 from dueline.errors import Unreachable
+from dueline.health import Pulse
+from dueline.metrics import WorkerMetrics
 from dueline.settings import Settings
 from dueline.worker.attempts import Attempts
 from dueline.worker.declarations import declare
@@ -59,13 +61,16 @@ class Worker:
             Feed(settings, queue, self._name, self._events, self._offers.add, self._uplink.renew)
             for queue in dict.fromkeys(queues)
         ]
+        self._pulse = Pulse(f"worker on {', '.join(queues)}")
+        self._running_seen = 0
+        WorkerMetrics().slots.inc(concurrency * processes)
         self._is_draining = False
         self._tend_at_s = 0.0
         self._had_room_at_s = -_FULL_S
 
     def run(self, stop: threading.Event, grace_s: float) -> None:
         """After `stop`, it gives back what has not started, and lets the rest end within the grace period."""
-        with contextlib.ExitStack() as stack:
+        with self._pulse, contextlib.ExitStack() as stack:
             for close in (self._uplink.close, self._pool.close, *(feed.close for feed in self._feeds)):
                 stack.callback(close)
             self._connect(stop)
@@ -83,6 +88,7 @@ class Worker:
                 return
             except Unreachable as error:
                 log.warning("Waiting for Kafka: %s", error)
+                self._pulse.beat("it is waiting for Kafka")
 
     def _drain(self, grace_s: float) -> None:
         self._is_draining = True
@@ -126,12 +132,22 @@ class Worker:
     def _tend(self, now_s: float, free_slots: int) -> None:
         self._leases.tend(now_s)
         self._attempts.tend(now_s)
+        self._pulse.beat(self._hindrance())
+        WorkerMetrics().running.inc(len(self._attempts) - self._running_seen)  # A runner's two workers share it.
+        self._running_seen = len(self._attempts)
         if not self._is_draining:
             self._pool.tend()
         for feed in self._feeds:
             feed.is_wanted = not self._is_draining and now_s - self._had_room_at_s < _FULL_S
             for share in (shares := feed.shares.values()):
                 self._set_window(share, self._pace.window(free_slots, len(shares)))
+
+    def _hindrance(self) -> str | None:
+        if self._is_draining:
+            return "it is stopping"
+        if not self._pool.is_ready:
+            return "no process for its work is ready"
+        return "it is waiting for Kafka" if any(feed.is_cut_off for feed in self._feeds) else None
 
     def _set_window(self, share: Share, size: int) -> None:
         if share.window is None or not share.window / 2 < size < share.window * 2:

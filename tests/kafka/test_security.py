@@ -26,7 +26,7 @@ from dueline_agents.history import History
 from dueline_agents.local import LocalBroker, free_port
 from tests.support.processes import DUELINE, Server, eventually, run_dueline
 
-ROLES = ["scheduler", "client", "consumer", "worker", "history", "operator", "admin"]
+ROLES = ["scheduler", "client", "consumer", "worker", "history", "gateway", "operator", "admin"]
 PASSWORD = "open-sesame"
 LOGIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 

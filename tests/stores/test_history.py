@@ -1,6 +1,7 @@
 """One suite for SQLite, PostgreSQL and Cassandra. Its events come from the real core."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 import time
@@ -18,11 +19,13 @@ from dueline.settings import Settings
 from dueline_agents.history import History, TaskFilter, queries, schema
 from dueline_agents.history.batch import Batch
 from dueline_agents.history.databases import database_at
+from dueline_agents.history.rows import Place
 from tests.support import ROOT
 from tests.support.desk import HOUR, Desk, T
 
 DAY = 24 * HOUR
 WORK = {"target": {"type": "handler", "name": "work"}, "lease_ms": 1_000}
+OFFSETS = itertools.count()
 AWKWARD = "größe %_'\"\\ 🙂"
 
 
@@ -53,9 +56,9 @@ class Story(Desk):
             self.send("finish", task_id, at + 5, **run, outcome=outcome, **report)
 
 
-def write(history, events):
+def write(history, events, place=None):
     batch = Batch()
-    batch.add_events(json.dumps(events).encode())
+    batch.add_events(json.dumps(events).encode(), place or Place(0, next(OFFSETS), 0))
     history.write(batch)
 
 
@@ -142,12 +145,13 @@ def test_digits_survive_and_no_record_stops_a_batch(open_history):
         b"[" * 100_000,
         json.dumps([7, *(event | {"run_id": "r"} | each for each in flaws)]).encode(),
     ):
-        batch.add_events(value)
+        batch.add_events(value, Place(0, 0, 0))
         batch.add_rejection(value, 0)
     batch.add_events(
         json.dumps([event, event | {"task_id": "\0", "target": {"type": "later"}}])
         .encode()
-        .replace(b'"DIGITS"', digits)
+        .replace(b'"DIGITS"', digits),
+        Place(0, 1, 0),
     )
     batch.add_rejection(b'{"error":{"code":"invalid","message":"\\u0000"},"partition":0,"offset":1}', 5)
     (history := open_history()).write(batch)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from dueline_topics.names import Names
 
-Role = Literal["scheduler", "client", "consumer", "worker", "history", "operator"]
+Role = Literal["scheduler", "client", "consumer", "worker", "history", "gateway", "operator"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,10 @@ def grants(names: Names) -> list[Grant]:
         Grant("history", "topic", names.events, ("Read",)),
         Grant("history", "topic", names.rejected, ("Read",)),
         Grant("history", "group", names.history_group(""), ("Read",), prefixed=True),
+        *_to_command("gateway", names),
+        # For the dashboard's lag, and for how stale history is.
+        Grant("gateway", "group", names.scheduler_group, ("Describe",)),
+        Grant("gateway", "topic", names.events, ("Read",)),
         Grant("operator", "topic", f"{names.namespace}.", ("Read", "DescribeConfigs", "Alter"), prefixed=True),
         Grant("operator", "topic", names.commands, ("Write",)),
         Grant("operator", "group", f"{names.namespace}.", ("Describe",), prefixed=True),

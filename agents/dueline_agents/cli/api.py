@@ -3,10 +3,10 @@
 import click
 from msgspec import json
 
+from dueline.logs import log_to_stderr
 from dueline.settings import Settings
-from dueline_agents.cli.options import NAME, all_of, with_settings
+from dueline_agents.cli.options import NAME, all_of, log_option, monitoring_options, with_settings
 from dueline_agents.gateway.config import digest_of, new_key
-from dueline_agents.logs import log_to_stderr
 from dueline_agents.signals import stop_on_signals
 from dueline_topics.names import DEFAULT_TENANT
 
@@ -19,13 +19,14 @@ _databases = all_of(
 @click.command()
 @_databases
 @click.option("--rebuild", is_flag=True, help="Read the topics again from their start, as after restoring a backup.")
+@monitoring_options
 @with_settings
 def history(settings: Settings, rebuild: bool) -> None:
     """Keep tasks, runs, attempts and refused commands in a database."""
     from dueline_agents.history.agent import keep_history
+    from dueline_agents.monitoring import monitored
 
-    log_to_stderr()
-    with stop_on_signals() as stop:
+    with monitored(settings) as stop:
         keep_history(settings, stop, rebuild=rebuild)
 
 
@@ -35,12 +36,13 @@ def history(settings: Settings, rebuild: bool) -> None:
 @_databases
 @click.option("--redis", metavar="URL", help="redis://…, to share rate limits with other gateways.")
 @click.option("--processes", type=click.IntRange(1, 256), default=1, show_default=True)
+@log_option
 @with_settings
 def gateway(settings: Settings, host: str, port: int, processes: int) -> None:
-    """Serve the HTTP API. Its page /docs lists the routes."""
+    """Serve the HTTP API and the dashboard. Its page /docs lists the routes."""
     from dueline_agents.gateway import server
 
-    log_to_stderr()
+    log_to_stderr(settings)
     with stop_on_signals() as stop, server.listen(settings, host, port) as listener:
         if processes == 1:
             server.serve(settings, listener, stop)

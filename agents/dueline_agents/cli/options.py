@@ -26,6 +26,9 @@ _SETTING_FLAGS: Final = (
     "attempts_database",
     "redis",
     "url",
+    "log_format",
+    "metrics_port",
+    "metrics_host",
 )
 
 
@@ -71,6 +74,12 @@ NAME: Final = _Parsed("name", parse_name)
 PARTITIONS: Final = click.IntRange(1, 10_000)
 
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+log_option: Final = click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
+monitoring_options: Final = all_of(
+    click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve /metrics, /healthz and /readyz there."),
+    click.option("--metrics-host", metavar="HOST", help="[default: 127.0.0.1]"),
+    log_option,
+)
 
 
 def settings_among(flags: dict[str, Any]) -> dict[str, Any]:

@@ -15,11 +15,11 @@ import click
 from dueline import App
 from dueline.settings import Settings
 from dueline.worker import AppWork, Worker, load_app
-from dueline_agents.cli.options import DURATION, NAME, PARTITIONS, all_of, settings_among, with_settings
-from dueline_agents.logs import log_to_stderr
+from dueline_agents.cli.options import DURATION, NAME, PARTITIONS, all_of, monitoring_options, settings_among, with_settings
+from dueline.logs import log_to_stderr
+from dueline_agents.monitoring import monitored
 from dueline_agents.provisioning import provision
 from dueline_agents.serving import CONCURRENCY, SCRIPT_CONCURRENCY, WEBHOOK_CONCURRENCY, run_agent, run_workers
-from dueline_agents.signals import stop_on_signals
 from dueline_topics.names import DEFAULT_QUEUE
 
 _SLOTS = click.IntRange(1, 10_000)
@@ -62,13 +62,13 @@ _processes_and_grace = all_of(
     multiple=True,
     help="Messages may go to these topics. May be repeated.",
 )
+@monitoring_options
 @with_settings
 def scheduler(settings: Settings) -> None:
     """Run a scheduler agent. Start more to share the partitions."""
     if settings.state_dir is None:
         raise click.UsageError("give this agent a folder with --state-dir or DUELINE_STATE_DIR")
-    log_to_stderr()
-    with stop_on_signals() as stop:
+    with monitored(settings) as stop:
         run_agent(settings, settings.state_dir, stop)
 
 
@@ -79,6 +79,7 @@ def scheduler(settings: Settings) -> None:
 @click.option("--partitions", type=PARTITIONS, help="For a new namespace.  [default: 4]")
 @_runners_rights
 @click.argument("reference", metavar="[MODULE:APP]", required=False)
+@monitoring_options
 @with_settings
 def dev(
     settings: Settings, data_dir: Path, port: int, kafka_port: int, partitions: int | None, reference: str | None
@@ -92,9 +93,8 @@ def dev(
 
     app = load_app(reference) if reference else None
     settings = settings_for_development(settings if app is None else _settings_of(app), data_dir)
-    log_to_stderr()
     with (
-        stop_on_signals() as stop,
+        monitored(settings) as stop,
         listen(settings, "127.0.0.1", port) as listener,
         _kafka(settings, data_dir / "kafka", kafka_port) as settings,
     ):
@@ -103,7 +103,8 @@ def dev(
             f"http://localhost:{listener.getsockname()[1]}",
             f"--brokers {settings.brokers} --namespace {settings.namespace}",
         )
-        click.echo(f"Kafka is at {settings.brokers}, and the API at {url}/docs. Stop with Ctrl-C.")
+        click.echo(f"Kafka is at {settings.brokers}, the dashboard at {url} and the API at {url}/docs.")
+        click.echo("Stop with Ctrl-C.")
         click.echo(f"In another terminal, try:\n  dueline schedule hello --in 5s {flags}\n  dueline tail {flags}")
         click.echo(f"""  curl {url}/v1/tasks -d '{{"task_id": "from-curl", "delay_ms": 5000}}'""")
         run_everything(settings, data_dir, listener, reference, stop)
@@ -129,6 +130,7 @@ def dev(
     help="Attempts at once from the queue scripts.",
 )
 @_processes_and_grace
+@monitoring_options
 @with_settings
 def runner(
     settings: Settings,
@@ -141,8 +143,7 @@ def runner(
     """Call webhooks and run scripts. DUELINE_WEBHOOK_SECRET signs the requests."""
     from dueline_agents.runner import workers_of_runner
 
-    log_to_stderr()
-    with stop_on_signals() as stop:
+    with monitored(settings) as stop:
         workers = workers_of_runner(settings, queues, concurrency, script_concurrency, processes)
         run_workers(workers, stop, grace.total_seconds())
 
@@ -160,6 +161,7 @@ def runner(
     help="Attempts at once in each process.",
 )
 @_processes_and_grace
+@monitoring_options
 @with_settings
 def worker(
     settings: Settings, reference: str, queues: tuple[str, ...], concurrency: int, processes: int, grace: timedelta
@@ -171,11 +173,10 @@ def worker(
     """
     app = load_app(reference)
     settings = _settings_of(app)
-    log_to_stderr()
     if not app.queues().intersection(queues):
         used = ", ".join(sorted(app.queues())) or "none"
         click.echo(f"Warning: no handler of {reference} is declared for these queues; its queues are: {used}", err=True)
-    with stop_on_signals() as stop:
+    with monitored(settings) as stop:
         Worker(AppWork(reference), settings, queues, concurrency, processes).run(stop, grace.total_seconds())
 
 
@@ -186,7 +187,7 @@ def demo(settings: Settings) -> None:
     from dueline_agents.cluster import Cluster
     from dueline_agents.demo import run_demo
 
-    log_to_stderr(logging.WARNING)
+    log_to_stderr(settings, logging.WARNING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dueline-demo-")))

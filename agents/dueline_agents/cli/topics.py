@@ -8,12 +8,12 @@ import click
 from msgspec import DecodeError, json
 
 from dueline import ConfigError
+from dueline.logs import log_to_stderr
 from dueline.settings import Settings
 from dueline_agents import provisioning
 from dueline_agents.cli.options import NAME, PARTITIONS, json_option, with_settings
 from dueline_agents.cli.output import one_line, print_json, print_line
 from dueline_agents.cluster import Cluster
-from dueline_agents.logs import log_to_stderr
 from dueline_agents.signals import stop_on_signals
 from dueline_agents.status import NO_AGENT, live_agents
 from dueline_agents.tail import follow
@@ -67,7 +67,7 @@ def tail(settings: Settings, stream: str, queue: str, from_beginning: bool, coun
 
     It joins no group, so it takes nothing away from your consumers.
     """
-    log_to_stderr()
+    log_to_stderr(settings)
     names = settings.names
     topic = {"executions": names.executions(queue), "events": names.events, "rejected": names.rejected}[stream]
     with stop_on_signals() as stop, follow(settings, topic, from_beginning, stop) as values:

@@ -14,8 +14,9 @@ from litestar.response import Redirect
 from litestar.response.base import ASGIResponse
 from msgspec import json
 
+from dueline import metrics
 from dueline.settings import Settings
-from dueline_agents.gateway import lists, metrics, openapi, problems, queues, reference, tasks, views
+from dueline_agents.gateway import lists, openapi, problems, queues, reference, tasks, views
 from dueline_agents.gateway.access import identify
 from dueline_agents.gateway.backend import Backend
 from dueline_agents.gateway.config import keys_of
@@ -39,6 +40,7 @@ class Gateway:
         self._keys = keys_of(settings)
         self._rates = Rates(settings)
         self._backend = Backend(settings)
+        self._request_time = metrics.GatewayMetrics().request_time
         self.app = Litestar(
             [*map(_options, {route.path for route in ROUTES}), *map(self._handler, ROUTES), *self._open_handlers()],
             exception_handlers={Exception: _on_error},
@@ -56,7 +58,7 @@ class Gateway:
                 response = _response(result.status, json.encode(result.body), "application/json", result.headers)
             except Problem as problem:
                 response = _refusal(problem)
-            metrics.REQUESTS.labels(route.handle.__name__, response.status_code).observe(time.perf_counter() - began_s)
+            self._request_time.labels(route.handle.__name__, response.status_code).observe(time.perf_counter() - began_s)
             return response
 
         return HTTPRouteHandler(_typed(route.path), http_method=route.method, status_code=200)(handle)  # type: ignore[arg-type]
@@ -93,7 +95,7 @@ class Gateway:
 
         @get("/metrics")
         async def measured() -> ASGIResponse:
-            return _response(200, metrics.exposition(), "text/plain; version=0.0.4")
+            return _response(200, metrics.exposition(), metrics.MEDIA_TYPE)
 
         @get("/")
         async def home() -> Redirect:

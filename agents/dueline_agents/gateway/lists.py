@@ -8,7 +8,6 @@ from dueline_agents.gateway import queries, views
 from dueline_agents.gateway.exchange import Ask, Result, Route
 from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.queries import PageQuery, RejectedQuery, TasksQuery, listing
-from dueline_agents.history import TaskFilter
 from dueline_topics import Code
 from dueline_topics.texts import TaskId, rule_of
 
@@ -16,7 +15,7 @@ from dueline_topics.texts import TaskId, rule_of
 async def list_tasks(ask: Ask[TasksQuery]) -> Result:
     """List tasks by id, without payloads and results. An id that was used again has an item for each use."""
     query, after = ask.query, ask.query.position(queries.TASKS_CURSOR)
-    wanted = TaskFilter(ask.caller.tenants(query.tenant), query.state, query.queue, query.handler, query.prefix)
+    wanted = query.wanted(ask.caller.tenants(query.tenant))
     return Result(
         200,
         await ask.backend.history(lambda history: listing(history.tasks(wanted, after, query.limit), views.summary)),

@@ -2,14 +2,14 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable
-from typing import Annotated, Any, Final, TypeVar
+from typing import Annotated, Any, Final, Literal, TypeVar
 from urllib.parse import parse_qsl
 
 from msgspec import Meta, Struct, ValidationError, convert, json
 
 from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.views import Listing
-from dueline_agents.history import Page
+from dueline_agents.history import Page, TaskFilter
 from dueline_agents.history.rows import Position
 from dueline_topics import Code, State
 from dueline_topics.limits import TIME_MAX_MS
@@ -60,6 +60,10 @@ class TasksQuery(PageQuery):
     queue: Name | None = None
     handler: Label | None = None
     prefix: Label | None = None
+    kind: Literal["schedule"] | None = None
+
+    def wanted(self, tenant: str | None) -> TaskFilter:
+        return TaskFilter(tenant, self.state, self.queue, self.handler, self.prefix, self.kind)
 
 
 class RejectedQuery(PageQuery):

@@ -11,13 +11,14 @@ from typing import Final
 
 import uvicorn
 
-from dueline import ConfigError
+from dueline import ConfigError, tracing
+from dueline.metrics import SHARED_FOLDER
 from dueline.settings import Settings
 from dueline_agents.children import run_in_processes
 from dueline_agents.gateway.access import is_loopback
 from dueline_agents.gateway.app import Gateway
 from dueline_agents.gateway.config import keys_of
-from dueline_agents.gateway.metrics import SHARED_FOLDER
+from dueline_agents.monitoring import listen_at
 
 _GRACE_S: Final = 10
 # Longer than load balancers keep an idle connection, so that they are the ones to close it.
@@ -29,17 +30,11 @@ log = logging.getLogger("dueline.gateway")
 def listen(settings: Settings, host: str, port: int) -> socket.socket:
     if not (keys_of(settings) or is_loopback(host)):
         raise ConfigError(f"a gateway with no keys listens only on loopback, and not on {host}; see `dueline key`")
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2_048
-        )
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {host}, port {port}: {os.strerror(error.errno or 0).lower()}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return listen_at(host, port)
 
 
 def serve(settings: Settings, listener: socket.socket, stop: threading.Event) -> None:
+    tracing.export_if_asked()
     config = uvicorn.Config(
         Gateway(settings).app,
         log_config=None,
@@ -67,4 +62,4 @@ def serve(settings: Settings, listener: socket.socket, stop: threading.Event) ->
 def serve_in_processes(settings: Settings, listener: socket.socket, count: int, stop: threading.Event) -> None:
     with tempfile.TemporaryDirectory(prefix="dueline-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
-        run_in_processes([partial(serve, settings, listener)] * count, stop)
+        run_in_processes(settings, [partial(serve, settings, listener)] * count, stop)

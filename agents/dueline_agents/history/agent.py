@@ -8,16 +8,19 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from faust.types import EventT
 
 from dueline import Unreachable
 from dueline.faust import CommittedApp
+from dueline.health import Pulse
+from dueline.metrics import HistoryMetrics
 from dueline.settings import Settings
 from dueline_agents.history.batch import Batch
 from dueline_agents.history.expiry import report_expired
-from dueline_agents.history.rows import Unavailable
+from dueline_agents.history.rows import Place, Unavailable
 from dueline_agents.history.store import History
 from dueline_topics.limits import MIB
 
@@ -61,9 +64,16 @@ class _Agent:
         self._settings = settings
         self._stop = stop
         self._history = History(settings)
+        self._pulse = Pulse("history")
+        self._metrics = HistoryMetrics()
 
     def run(self, rebuild: bool) -> None:
-        with contextlib.closing(self._history), contextlib.suppress(_Stopped), tempfile.TemporaryDirectory() as folder:
+        with (
+            self._pulse,
+            contextlib.closing(self._history),
+            contextlib.suppress(_Stopped),
+            tempfile.TemporaryDirectory() as folder,
+        ):
             group = self._settings.names.history_group(self._patiently(lambda: self._history.reading(anew=rebuild)))
             while True:
                 self._patiently(lambda: report_expired(self._settings, group))
@@ -99,7 +109,11 @@ class _Agent:
         """Faust commits a record's offset only once it has been acknowledged here."""
         prune_at_s = 0.0
         while True:
-            if records := await _next_records(inbox):
+            records = await _next_records(inbox)
+            self._pulse.beat()
+            oldest_s = min((record.message.timestamp for record in records), default=0)
+            self._metrics.lag_time.set_function(partial(_age_s, oldest_s))
+            if records:
                 await asyncio.to_thread(self._store, records)
                 for record in records:
                     record.ack()
@@ -112,11 +126,13 @@ class _Agent:
     def _store(self, records: list[Record]) -> None:
         batch = Batch()
         for message in (record.message for record in records):
+            at_ms = round(message.timestamp * 1000)
             if message.topic == self._settings.names.events:
-                batch.add_events(message.value or b"")
+                batch.add_events(message.value or b"", Place(message.partition, message.offset, at_ms))
             else:
-                batch.add_rejection(message.value or b"", round(message.timestamp * 1000))
+                batch.add_rejection(message.value or b"", at_ms)
         self._patiently(lambda: self._history.write(batch))
+        self._metrics.records.inc(len(records))
 
     async def _watch_expiry(self, group: str) -> None:
         while True:
@@ -130,11 +146,17 @@ class _Agent:
                 return step()
             except (Unavailable, Unreachable) as error:
                 log.warning("History must wait: %s", error)
+                self._pulse.beat("it is waiting for Kafka or a database")
+                self._metrics.waits.inc()
                 self._pause()
 
     def _pause(self) -> None:
         if self._stop.wait(_RETRY_S):
             raise _Stopped
+
+
+def _age_s(stamp_s: float) -> float:
+    return stamp_s and max(0, time.time() - stamp_s)
 
 
 async def _next_records(inbox: asyncio.Queue[Record]) -> list[Record]:

@@ -1,15 +1,19 @@
 """From records to rows. The rows come out the same in whatever order, and however often, the records are read."""
 
 import logging
+from bisect import bisect_left
+from collections import Counter
 from typing import Annotated, Final
 
 from msgspec import DecodeError, Meta, Raw, Struct, json
 
+from dueline.core.activity import LATENESS_BOUNDS_MS, lateness_ms, measure_of
 from dueline.core.transitions import FINAL
-from dueline_agents.history.rows import AttemptRow, RejectionRow, RunRow, TaskRow, storable
+from dueline.terminal import cause_of
+from dueline_agents.history.rows import LATE, SCHEDULE, AttemptRow, Counts, FailureRow, Place, RejectionRow, RunRow, TaskRow, storable
 from dueline_topics import Refusal
 from dueline_topics.commands import NO_PAYLOAD
-from dueline_topics.limits import ID_CHARS_MAX, NAME_CHARS_MAX, TIME_MAX_MS
+from dueline_topics.limits import ID_CHARS_MAX, NAME_CHARS_MAX, TIME_MAX_MS, TIME_MIN_MS
 from dueline_topics.texts import Label
 
 # Nothing that passes these can make a database refuse its row.
@@ -93,8 +97,11 @@ class Batch:
         self.runs: dict[tuple[str, str, int, str], RunRow] = {}
         self.attempts: dict[tuple[str, str, int, str, int], AttemptRow] = {}
         self.rejections: dict[tuple[int, int, int], RejectionRow] = {}
+        self.failures: dict[tuple[int, str, str, str, int], FailureRow] = {}
+        self.counts: list[tuple[Place, Counts]] = []
 
-    def add_events(self, value: bytes) -> None:
+    def add_events(self, value: bytes, place: Place) -> None:
+        self.counts.append((place, counts := Counter()))
         try:
             events = _decode_array(value)
         except _UNREADABLE as error:
@@ -102,7 +109,8 @@ class Batch:
             return
         for raw in events:
             try:
-                self._add_event(_decode_event(raw), raw)
+                self._add_event(event := _decode_event(raw), raw)
+                self._count(event, counts, place.at_ms)
             except _UNREADABLE as error:
                 log.warning("Skipped an event that cannot be read: %s", error)
 
@@ -131,6 +139,21 @@ class Batch:
         if event.started_at is not None:
             self._add_attempt((*name, event.started_at, run_id, event.started_revision), event, result)
 
+    def _count(self, event: _Event, counts: Counts, written_ms: int) -> None:
+        """While a partition lags, its events have old times. The record's own says when a run really left."""
+        if (measure := measure_of(event.type, event.state)) is None:
+            return
+        tenant, at_ms = storable(event.tenant), event.at
+        if measure == "failed":
+            key = (at_ms, tenant, storable(event.task_id), storable(event.run_id), event.revision)
+            cause = storable(cause_of(event.error))
+            self.failures[key] = FailureRow(*key, storable(event.queue), event.state, event.attempt, cause)
+        if at_ms >= TIME_MIN_MS:
+            minute_ms = at_ms - at_ms % 60_000
+            counts[tenant, minute_ms, measure] += 1
+            if (late_ms := lateness_ms(event, max(at_ms, written_ms))) is not None:
+                counts[tenant, minute_ms, LATE[bisect_left(LATENESS_BOUNDS_MS, late_ms)]] += 1
+
     def _add_task(self, key: tuple[str, str, str], event: _Event, raw: Raw, result: str | None) -> None:
         definition = _defined(event, raw) if event.type in ("scheduled", "edited") else None
         row = self.tasks.get(key) or self.tasks.setdefault(key, TaskRow(*key, event.at))
@@ -140,7 +163,7 @@ class Batch:
             row.priority, row.execute_at, row.updated_at = event.priority, event.execute_at, event.at
             row.ended_at, row.attempt, row.result = event.at if event.state in FINAL else None, event.attempt, result
         if definition and event.revision > row.defined_revision:
-            row.defined_revision, (row.handler, row.definition, row.payload) = event.revision, definition
+            row.defined_revision, (row.handler, row.kind, row.definition, row.payload) = event.revision, definition
         if event.error and event.revision > row.error_revision:
             row.error_revision, row.last_error = event.revision, storable(event.error)
 
@@ -166,12 +189,12 @@ class Batch:
             )
 
 
-def _defined(event: _Event, raw: Raw) -> tuple[str | None, str, str | None]:
-    """Its handler's name, its definition and its payload."""
+def _defined(event: _Event, raw: Raw) -> tuple[str | None, str | None, str, str | None]:
+    """Its handler's name, its kind, its definition and its payload."""
     definition = _decode_definition(raw)
     target = _decode_target(definition.target) if definition.target else None
     handler = target.name if target and target.type == "handler" else None
-    return _text(handler), json.encode(definition).decode(), _json(event.payload)
+    return _text(handler), SCHEDULE if definition.overlap else None, json.encode(definition).decode(), _json(event.payload)
 
 
 def _text(text: str | None) -> str | None:

@@ -7,6 +7,7 @@ from typing import Final
 from confluent_kafka import KafkaException, TopicPartition
 
 from dueline.kafka import CONNECT_TIMEOUT_S, Contact, failure_of
+from dueline.metrics import HistoryMetrics
 from dueline.settings import Settings
 
 _LOST: Final = "HISTORY INCOMPLETE: offsets %d to %d of partition %d of %s expired before they were stored"
@@ -29,5 +30,6 @@ def report_expired(settings: Settings, group: str) -> None:
                 # A transaction's marker follows the last record, and is never read.
                 if first > max(each.offset + 1, 0):
                     log.error(_LOST, max(each.offset, 0), first - 1, each.partition, each.topic)
+                    HistoryMetrics().gaps.inc()
         except KafkaException as failure:
             raise failure_of(failure, f"the group {group}") from None

@@ -9,7 +9,7 @@ from dueline_agents.history.databases import Insert
 
 _GROUPS: Final = {
     "revision": ("state", "queue", "priority", "execute_at", "updated_at", "ended_at", "attempt", "result"),
-    "defined_revision": ("handler", "definition", "payload"),
+    "defined_revision": ("handler", "kind", "definition", "payload"),
     "error_revision": ("last_error",),
 }
 
@@ -37,8 +37,17 @@ def attempt(insert: Insert) -> Insert:
     )
 
 
-def rejection(insert: Insert) -> Insert:
+def keep_first(insert: Insert) -> Insert:
     return insert.on_conflict_do_nothing()
+
+
+def overwrite(insert: Insert) -> Insert:
+    return insert.on_conflict_do_update(index_elements=insert.table.primary_key, set_=_others(insert))
+
+
+def add(insert: Insert) -> Insert:
+    total = {"amount": schema.activity.c.amount + insert.excluded.amount}
+    return insert.on_conflict_do_update(index_elements=schema.activity.primary_key, set_=total)
 
 
 def _others(insert: Insert) -> dict[str, object]:

@@ -8,13 +8,14 @@ from sqlalchemy import ColumnElement, Connection, Table, select, tuple_
 
 from dueline import Task
 from dueline_agents.history import schema
-from dueline_agents.history.rows import RELEASED, AttemptRow, Page, Position, RejectionRow, RunRow, TaskFilter, storable
+from dueline_agents.history.rows import RELEASED, AttemptRow, FailureRow, Page, Position, RejectionRow, RunRow, TaskFilter, storable
 
 T = TypeVar("T")
 Condition = ColumnElement[bool]
 
 # With several filters, a page ends after it has looked at this many rows.
 _SCAN_MAX: Final = 3_000
+_FILTERS: Final = ("state", "queue", "handler", "kind")
 _SHOWN: Final = ("tenant", "task_id", "run_id", "state", "queue", "priority", "execute_at", "created_at", "updated_at")
 _SUMMARY: Final = [schema.tasks.c[name] for name in (*_SHOWN, "attempt", "last_error", "definition")]
 _decode_fields: Final = json.Decoder(dict[str, Raw]).decode
@@ -37,7 +38,7 @@ def tasks(connection: Connection, wanted: TaskFilter, after: Position | None, li
     scope = [] if wanted.tenant is None else [columns.tenant == wanted.tenant]
     if after is not None:
         scope.append(tuple_(*key[len(scope) :]) > after[len(scope) :])
-    equal = {name: storable(value) for name in ("state", "queue", "handler") if (value := getattr(wanted, name))}
+    equal = {name: storable(value) for name in _FILTERS if (value := getattr(wanted, name))}
     if wanted.tenant is not None:
         scope += _prefixed(columns.task_id, wanted.prefix)
     indexed = [columns[name] == value for name, value in equal.items()]
@@ -45,7 +46,7 @@ def tasks(connection: Connection, wanted: TaskFilter, after: Position | None, li
         query, edge = select(*_SUMMARY).where(*scope, *indexed).order_by(*key), None
     else:
         walk, edge = _furthest_walk(connection, [[*scope, each] for each in indexed] or [scope])
-        seen = select(*_SUMMARY, columns.handler).where(*walk).order_by(*key).limit(_SCAN_MAX).subquery().c
+        seen = select(*_SUMMARY, columns.handler, columns.kind).where(*walk).order_by(*key).limit(_SCAN_MAX).subquery().c
         others = [*(seen[name] == value for name, value in equal.items()), *_prefixed(seen.task_id, wanted.prefix)]
         query = (
             select(*(seen[each.name] for each in _SUMMARY)).where(*others).order_by(*(seen[each.name] for each in key))
@@ -70,6 +71,16 @@ def rejections(
 ) -> Page[RejectionRow]:
     equal = {name: value for name, value in {"tenant": tenant, "task_id": task_id}.items() if value is not None}
     return _newest_first(connection, schema.rejections, RejectionRow, equal, before, limit)
+
+
+def failures(connection: Connection, tenant: str | None, before: Position | None, limit: int) -> Page[FailureRow]:
+    if tenant is None:
+        return _newest_first(connection, schema.failures, FailureRow, {}, before, limit)
+    # A position has the same parts with a tenant as without.
+    page = _newest_first(
+        connection, schema.failures, FailureRow, {"tenant": tenant}, before and (before[0], *before[2:]), limit
+    )
+    return Page(page.items, page.following and (page.following[0], tenant, *page.following[1:]))
 
 
 def _newest_first(

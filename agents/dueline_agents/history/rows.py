@@ -1,16 +1,32 @@
 """What history stores. Each row's fields are in the order of its table's columns, the key first."""
 
-from typing import Final, Generic, TypeVar
+from collections import Counter
+from typing import Final, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from dueline import DuelineError
+from dueline.core.activity import LATENESS_BOUNDS_MS
 
 T = TypeVar("T")
 Position = tuple[str | int, ...]
 """Where a list goes on."""
 
+Counts = Counter[tuple[str, int, str]]
+"""By tenant, minute and measure. A measure may also be one of `LATE`."""
+
 RELEASED: Final = "released"
+SCHEDULE: Final = "schedule"
+ALL_TENANTS: Final = ""
+LATE: Final = (*(f"late<={bound_ms}" for bound_ms in LATENESS_BOUNDS_MS), "later")
+
+
+class Place(NamedTuple):
+    """Where a record of events lies, and when it was written."""
+
+    partition: int
+    offset: int
+    at_ms: int
 
 
 class Unavailable(DuelineError):
@@ -37,6 +53,7 @@ class TaskRow(Struct, gc=False):
 
     defined_revision: int = 0
     handler: str | None = None
+    kind: str | None = None
     definition: str | None = None
     payload: str | None = None
 
@@ -80,6 +97,20 @@ class AttemptRow(Struct, gc=False):
         return self.started_at, self.run_id, self.revision
 
 
+class FailureRow(Struct, gc=False):
+    """An attempt or a message that failed, and the state that it left its run in."""
+
+    failed_at: int
+    tenant: str
+    task_id: str
+    run_id: str
+    revision: int
+    queue: str
+    state: str
+    attempt: int
+    cause: str
+
+
 class RejectionRow(Struct, gc=False):
     rejected_at: int
     partition: int
@@ -99,6 +130,7 @@ class TaskFilter(Struct, frozen=True):
     queue: str | None = None
     handler: str | None = None
     prefix: str | None = None
+    kind: str | None = None
 
 
 class Page(Struct, Generic[T]):

@@ -7,6 +7,9 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, MetaData, Table, Text
 # Ids sort by their bytes on every database, which makes a prefix a range of an index.
 _KEY: Final = Text().with_variant(Text(collation="C"), "postgresql")
 
+# Not `state`, whose own index would then be used instead.
+IS_COMING: Final = text("ended_at IS NULL AND kind IS NULL")
+
 metadata: Final = MetaData()
 
 
@@ -16,6 +19,10 @@ def _key(name: str, kind: Any = _KEY) -> Column[Any]:
 
 def _required(name: str, kind: Any = BigInteger) -> Column[Any]:
     return Column(name, kind, nullable=False)
+
+
+def _partial(name: str, condition: str, *columns: str) -> Index:
+    return Index(f"dueline_tasks_by_{name}", *columns, sqlite_where=text(condition), postgresql_where=text(condition))
 
 
 source: Final = Table("dueline_source", metadata, _key("namespace"), _required("reading", Text))
@@ -39,21 +46,15 @@ tasks: Final = Table(
     Column("result", Text),
     _required("defined_revision"),
     Column("handler", _KEY),
+    Column("kind", _KEY),
     Column("definition", Text),
     Column("payload", Text),
     _required("error_revision"),
     Column("last_error", Text),
     *(Index(f"dueline_tasks_by_{name}", name, "tenant", "task_id", "run_id") for name in ("state", "queue")),
-    *(
-        Index(
-            f"dueline_tasks_by_{name}",
-            name,
-            *rest,
-            sqlite_where=(given := text(f"{name} IS NOT NULL")),
-            postgresql_where=given,
-        )
-        for name, rest in {"handler": ("tenant", "task_id", "run_id"), "ended_at": ()}.items()
-    ),
+    *(_partial(name, f"{name} IS NOT NULL", name, "tenant", "task_id", "run_id") for name in ("handler", "kind")),
+    _partial("ended_at", "ended_at IS NOT NULL", "ended_at"),
+    _partial("time", IS_COMING.text, "execute_at", "tenant", "ended_at", "kind"),
 )
 
 runs: Final = Table(
@@ -104,4 +105,33 @@ rejections: Final = Table(
     Column("command", Text),
     Index("dueline_rejections_by_tenant", "tenant", "rejected_at", "partition", "offset"),
     Index("dueline_rejections_by_task", "task_id", "tenant", "rejected_at", "partition", "offset"),
+)
+
+failures: Final = Table(
+    "dueline_failures",
+    metadata,
+    _key("failed_at", BigInteger),
+    _key("tenant"),
+    _key("task_id"),
+    _key("run_id"),
+    _key("revision", BigInteger),
+    _required("queue", Text),
+    _required("state", Text),
+    _required("attempt"),
+    _required("cause", Text),
+    Index("dueline_failures_by_tenant", "tenant", "failed_at", "task_id", "run_id", "revision"),
+)
+
+activity: Final = Table(
+    "dueline_activity",
+    metadata,
+    _key("tenant"),
+    _key("minute", BigInteger),
+    _key("measure"),
+    _required("amount"),
+    Index("dueline_activity_by_age", "minute"),
+)
+
+progress: Final = Table(
+    "dueline_progress", metadata, _key("partition", BigInteger), _required("offset"), _required("written_at")
 )

@@ -3,7 +3,8 @@
 import contextlib
 import threading
 import uuid
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
@@ -13,11 +14,11 @@ from sqlalchemy import Connection, Table, delete, insert, select, tuple_, update
 from dueline import ConfigError, Task
 from dueline.durations import milliseconds
 from dueline.settings import Settings
-from dueline_agents.history import merges, queries, schema
+from dueline_agents.history import merges, queries, schema, trends
 from dueline_agents.history.batch import Batch
 from dueline_agents.history.cassandra_address import Address
 from dueline_agents.history.databases import Merge, database_at
-from dueline_agents.history.rows import AttemptRow, Page, Position, RejectionRow, RunRow, TaskFilter
+from dueline_agents.history.rows import AttemptRow, FailureRow, Page, Position, RejectionRow, RunRow, TaskFilter
 from dueline_topics.limits import TIME_MIN_MS
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ _AGES: Final = (
     schema.runs.c.updated_at,
     schema.attempts.c.started_at,
     schema.rejections.c.rejected_at,
+    schema.failures.c.failed_at,
+    schema.activity.c.minute,
 )
 
 
@@ -63,7 +66,9 @@ class History:
             self._upsert(connection, schema.tasks, merges.task, batch.tasks.items())
             self._upsert(connection, schema.runs, merges.run, batch.runs.items())
             self._upsert(connection, schema.attempts, merges.attempt, () if cassandra else batch.attempts.items())
-            self._upsert(connection, schema.rejections, merges.rejection, batch.rejections.items())
+            self._upsert(connection, schema.rejections, merges.keep_first, batch.rejections.items())
+            self._upsert(connection, schema.failures, merges.keep_first, batch.failures.items())
+            trends.add(self._database, connection, batch.counts)
 
     def prune(self, now_ms: int) -> bool:
         """Delete some of what is past its retention. True if there may be more. The manual clock's rows stay."""
@@ -98,6 +103,22 @@ class History:
     ) -> Page[RejectionRow]:
         with self._transaction() as connection:
             return queries.rejections(connection, tenant, task_id, before, limit)
+
+    def failures(self, tenant: str | None, before: Position | None, limit: int) -> Page[FailureRow]:
+        with self._transaction() as connection:
+            return queries.failures(connection, tenant, before, limit)
+
+    def activity(self, tenant: str | None, first_ms: int, step_ms: int) -> Counter[tuple[int, str]]:
+        with self._transaction() as connection:
+            return trends.activity(connection, tenant, first_ms, step_ms)
+
+    def one_offs_due(self, tenant: str | None, edges_ms: Sequence[int]) -> list[int]:
+        with self._transaction() as connection:
+            return trends.one_offs_due(connection, tenant, edges_ms)
+
+    def progress(self) -> dict[int, int]:
+        with self._transaction() as connection:
+            return trends.progress(connection)
 
     def close(self) -> None:
         self._database.engine.dispose()

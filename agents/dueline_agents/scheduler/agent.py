@@ -12,11 +12,13 @@ from typing import Final
 
 from dueline.core import Outbox
 from dueline.errors import Unreachable
+from dueline.health import Pulse
 from dueline.kafka import Contact
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
 from dueline_agents.scheduler.folder import StateFolder
 from dueline_agents.scheduler.growth import Growth
+from dueline_agents.scheduler.meter import Meter
 from dueline_agents.scheduler.publisher import Publisher, TransactionFailed
 from dueline_agents.scheduler.queues import Queues
 from dueline_agents.scheduler.seats import Seats
@@ -46,13 +48,17 @@ class Agent:
         """Set once every partition that the group first gave this agent is running."""
         self._settings = settings
         self._state_dir = state_dir
+        self._pulse = Pulse("scheduler")
+        self._meter = None if settings.metrics_port is None else Meter()
         self._wake_at_ms = 0
         self._has_served = False
 
     def run(self, stop: threading.Event) -> None:
-        with closing(StateFolder(self._state_dir, self._settings)) as folder, closing(Watchdog()) as watchdog:
+        folder = StateFolder(self._state_dir, self._settings)
+        with closing(folder), self._pulse, closing(Watchdog()) as watchdog:
             while not stop.is_set():
                 watchdog.feed()
+                self._pulse.beat("it is waiting for Kafka")
                 try:
                     self._serve(folder, watchdog, stop)
                 except Unreachable as error:
@@ -82,6 +88,7 @@ class Agent:
             stack.callback(self._seats.close)
             while not (stop.is_set() or self._seats.group.expulsion.has_happened()):
                 watchdog.feed()
+                self._pulse.beat(self._seats.hindrance())
                 self._cycle()
 
     def _cycle(self) -> None:
@@ -90,6 +97,8 @@ class Agent:
         if not (has_read or self._seats.is_busy or monotonic_ms() >= self._wake_at_ms):
             return
         self._queues.step()
+        if self._meter:
+            self._meter.sample(self._seats)
         self._commit(self._decide())
         local_ms = monotonic_ms()
         wait_ms = self._tick(local_ms)
@@ -159,8 +168,11 @@ class Agent:
             self._seats.recover_all()
             return
         for number, end in (ends or {}).items():
+            seat = self._seats.running[number]
+            if self._meter and seat.unsent:
+                self._meter.count(seat.unsent, seat.now_ms())
             with self._guarding(number):
-                self._seats.running[number].save(end)
+                seat.save(end)
 
     def _look_ahead(self) -> bool:
         """Use the time between cycles to read what is about to fall due. True if there may be more."""

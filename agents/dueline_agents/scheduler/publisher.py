@@ -10,6 +10,7 @@ from msgspec import Struct, json
 
 from dueline.core import Outbox
 from dueline.kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, Contact, call_or_abandon, denial, error_of
+from dueline.metrics import SchedulerMetrics
 from dueline_agents.scheduler.group import Group
 from dueline_agents.scheduler.mailer import Mailer
 from dueline_topics import Message as TaskMessage
@@ -60,6 +61,7 @@ class Publisher:
         self._contact = contact
         self._names = names
         self._agent = agent
+        self._counts = {each: SchedulerMetrics().transactions.labels(each) for each in ("committed", "aborted", "failed")}
         self._make_producer()
 
     def connect(self) -> None:
@@ -85,6 +87,7 @@ class Publisher:
         """
         offsets: dict[int, int] = {}
         ends: dict[int, int] = {}
+        began_s = time.monotonic()
         try:
             for number, outbox in outboxes:
                 if not offsets:
@@ -95,13 +98,17 @@ class Publisher:
                 return ends
             if not self._pass_fence(offsets, group):
                 self._producer.abort_transaction(TRANSACTION_TIMEOUT_S)
+                self._counts["aborted"].inc()
                 return None
             self._producer.commit_transaction(TRANSACTION_TIMEOUT_S)
             self._mailer.on_commit()
         except PRODUCER_FAILURES as failure:
+            self._counts["failed"].inc()
             refusals = self._mailer.refusals()
             self.reset()
             raise TransactionFailed(error_of(failure), refusals) from None
+        self._counts["committed"].inc()
+        SchedulerMetrics().transaction_time.observe(time.monotonic() - began_s)
         return ends
 
     def reset(self) -> None:

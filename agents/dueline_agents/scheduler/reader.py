@@ -47,6 +47,10 @@ class Reader:
             if number in self._undisturbed:
                 yield number, run
 
+    def known_end(self, number: int) -> int:
+        """As of the last fetch. It asks no broker."""
+        return self._consumer.get_watermark_offsets(TopicPartition(self._topic, number), cached=True)[1]
+
     def close(self) -> None:
         close_consumer(self._consumer)
 

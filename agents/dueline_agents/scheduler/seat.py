@@ -11,7 +11,7 @@ from dueline.core import Gap, Outbox, Partition, Record
 from dueline.kafka import denial, traceparent_of
 from dueline_agents.scheduler.recovery import wall_clock_ms
 from dueline_agents.scheduler.store import Mark, Store, batch_of
-from dueline_agents.scheduler.ticker import Ticker
+from dueline_agents.scheduler.ticker import Ticker, monotonic_ms
 
 log = logging.getLogger("dueline.scheduler")
 
@@ -28,6 +28,12 @@ class Seat:
     batch: WriteBatch | None = None
     next_report: int = 1
     skipped_to: int = 0
+
+    def now_ms(self) -> int:
+        """The broker's time, also while the partition lags. Under the manual clock, the partition's."""
+        if self.ticker is None:
+            return self.partition.now_ms
+        return self.ticker.broker_ms(monotonic_ms()) or wall_clock_ms()
 
     def receive(self, messages: Iterable[Message]) -> bool:
         """False if the log no longer has the partition's position, so that it must be recovered."""

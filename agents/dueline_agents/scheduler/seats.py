@@ -11,6 +11,7 @@ from typing import Final
 from dueline.core import Partition
 from dueline.errors import DuelineError
 from dueline.kafka import Contact
+from dueline.metrics import SchedulerMetrics
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
 from dueline_agents.scheduler.folder import StateFolder
@@ -54,6 +55,8 @@ class Seats:
         self._memory = Memory(settings.memory_mib)
         self._policy = settings.policy
         self._held: set[int] = set()
+        self._has_joined = False
+        self._idle_since_s: dict[int, float] = {}
         self._store_failures: dict[int, list[float]] = {}
         self._changelog = Reader(contact, names.changelog, fetch_wait_ms=20)
         survey = partial(take_over, settings, cluster, agent)
@@ -64,6 +67,16 @@ class Seats:
     def is_busy(self) -> bool:
         """Whether some partition waits for something that will soon be over."""
         return self.recovery.is_busy or any(seat.unsent for seat in self.running.values())
+
+    @property
+    def recovering(self) -> int:
+        return len(self._held) - len(self.running)
+
+    def hindrance(self) -> str | None:
+        """Why this agent is not ready. A spare is ready."""
+        if not (self._has_joined and self._publisher.is_connected):
+            return "it is waiting for Kafka"
+        return "it is recovering partitions" if self.recovering else None
 
     def step(self) -> bool:
         """Follow the group, and advance each recovery a little. True if there is more to do at once."""
@@ -87,6 +100,7 @@ class Seats:
         """Drop all that is in memory for the partition, and take it again."""
         if seat := self._vacate(number):
             seat.store.close()
+            self._idle_since_s[number] = time.monotonic()
         self.recovery.begin(number)
 
     def recover_all(self) -> None:
@@ -145,11 +159,14 @@ class Seats:
             self.recovery.release(number)
             self.running[number] = Seat(partition, restore.store, ticker, restore.mark.topic_id, offsets[number])
             self.commands.start(number, offsets[number])
-        rows = sum(restore.rows for restore in restores)
+            SchedulerMetrics().recovery_time.observe(time.monotonic() - self._idle_since_s[number])
+        SchedulerMetrics().restored.inc(rows := sum(restore.rows for restore in restores))
         log.info("Running %s, after reading %s changelog rows", _listed(sorted(offsets)), f"{rows:,}")
 
     def _gain(self, numbers: list[int]) -> None:
+        self._has_joined = True
         self._held.update(numbers)
+        self._idle_since_s |= dict.fromkeys(numbers, time.monotonic())
         self._memory.share_among(len(self._held))
         for number in numbers:
             self.recovery.begin(number)
@@ -163,6 +180,7 @@ class Seats:
             log.info("Handed over %s", _listed(numbers))
 
     def _lose(self, numbers: list[int]) -> None:
+        self._has_joined = False
         self._drop(numbers)
         if numbers:
             log.warning("Lost %s: this agent was out of touch with Kafka for too long", _listed(numbers))

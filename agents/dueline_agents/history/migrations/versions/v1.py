@@ -22,7 +22,7 @@ def upgrade() -> None:
         "tasks",
         "tenant:key task_id:key run_id:key",
         "created_at:int revision:int state:key queue:key priority:int execute_at:int updated_at:int ended_at:int? "
-        "attempt:int result:text? defined_revision:int handler:key? definition:text? payload:text? "
+        "attempt:int result:text? defined_revision:int handler:key? kind:key? definition:text? payload:text? "
         "error_revision:int last_error:text?",
     )
     _create(
@@ -41,10 +41,21 @@ def upgrade() -> None:
         "rejected_at:int partition:int offset:int",
         "tenant:key? task_id:key? code:text message:text command:text?",
     )
+    _create(
+        "failures",
+        "failed_at:int tenant:key task_id:key run_id:key revision:int",
+        "queue:text state:text attempt:int cause:text",
+    )
+    _create("activity", "tenant:key minute:int measure:key", "amount:int")
+    _create("progress", "partition:int", "offset:int written_at:int")
     _index("tasks", "state", "state tenant task_id run_id")
     _index("tasks", "queue", "queue tenant task_id run_id")
     _index("tasks", "handler", "handler tenant task_id run_id", where="handler IS NOT NULL")
     _index("tasks", "ended_at", "ended_at", where="ended_at IS NOT NULL")
+    _index("tasks", "kind", "kind tenant task_id run_id", where="kind IS NOT NULL")
+    _index("tasks", "time", "execute_at tenant ended_at kind", where="ended_at IS NULL AND kind IS NULL")
+    _index("failures", "tenant", "tenant failed_at task_id run_id revision")
+    _index("activity", "age", "minute")
     _index("runs", "age", "updated_at")
     _index("attempts", "age", "started_at")
     _index("rejections", "tenant", "tenant rejected_at partition offset")

@@ -1,0 +1,78 @@
+"""What every server does around its work: its log, its metrics and health checks, and a clean stop."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Final
+
+from dueline import ConfigError, health, metrics
+from dueline.logs import log_to_stderr
+from dueline.settings import Settings
+from dueline_agents.signals import stop_on_signals
+
+_CHECKS: Final = {"/healthz": health.why_not_alive, "/readyz": health.why_not_ready}
+
+log = logging.getLogger("dueline")
+
+
+@contextlib.contextmanager
+def monitored(settings: Settings) -> Iterator[threading.Event]:
+    """Gives the event that says when to stop."""
+    log_to_stderr(settings)
+    with stop_on_signals() as stop, contextlib.ExitStack() as stack:
+        if settings.metrics_port is not None:
+            server = _Server(stack.enter_context(listen_at(settings.metrics_host, settings.metrics_port)))
+            threading.Thread(target=server.serve_forever, args=[0.2], name="dueline-metrics", daemon=True).start()
+            stack.callback(server.shutdown)
+            log.info("Metrics and health checks are at %s:%d", *server.socket.getsockname()[:2])
+        yield stop
+
+
+def listen_at(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2_048
+        )
+    except OSError as error:
+        cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+        raise ConfigError(f"cannot listen on {host}, port {port}: {str(cause).lower()}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class _Server(ThreadingHTTPServer):
+    def __init__(self, listener: socket.socket) -> None:
+        super().__init__(("", 0), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listener
+
+    def handle_error(self, *_: object) -> None:
+        log.debug("A request for metrics failed", exc_info=True)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    timeout = 10
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            self._answer(200, metrics.exposition(), metrics.MEDIA_TYPE)
+        elif path in _CHECKS:
+            causes = _CHECKS[path]()
+            self._answer(503 if causes else 200, "\n".join([*(causes or ["ok"]), ""]).encode())
+        else:
+            self._answer(404, b"there are /metrics, /healthz and /readyz\n")
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+    def _answer(self, status: int, body: bytes, media_type: str = "text/plain") -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", f"{media_type}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
