@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import groupby
 
 from dueline.errors import ConfigError
@@ -72,6 +73,15 @@ def script(settings: Settings, partitions: int, replicas: int, queues: Sequence[
             for operation in grant.operations:
                 words += ["--operation", operation]
             yield shlex.join(words)
+
+
+def needs(settings: Settings, partitions: int, replicas: int, queues: Sequence[str]) -> Iterator[dict[str, object]]:
+    """What `script` creates, as data for other tools."""
+    for spec in _specs(settings.names, _topics_of(settings.names, queues)):
+        shape = {"partitions": partitions, "replication_factor": replicas, "config": spec.config(replicas)}
+        yield {"type": "topic", "name": spec.name, **shape}
+    for grant in grants(settings.names):
+        yield {"type": "acl", **asdict(grant)}
 
 
 def _topics_of(names: Names, queues: Sequence[str]) -> list[str]:

@@ -1,8 +1,9 @@
 """Sends many commands at once."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from itertools import islice
 from typing import Final
 
 from dueline.client.encoding import (
@@ -34,27 +35,46 @@ def submit(link: Link, commands: Iterable[CommandLike]) -> Steps[list[Reply]]:
             raise InvalidCommand(f"{_label(index, command)}: {error}", error.code) from None
     if not valid:
         return []
-    session = yield from link.open()
     replies: list[Reply | None] = []
+    try:
+        yield from send_paced(link, valid, len(valid), replies.extend)
+    except DeliveryError as error:
+        if replies:
+            error.replies = replies + [None] * (len(valid) - len(replies))
+        raise
+    return [reply for reply in replies if reply is not None]
+
+
+def send_paced(
+    link: Link, commands: Iterable[Command], count: int, take: Callable[[Sequence[Reply | None]], None]
+) -> Steps[None]:
+    """For `count` commands that have been checked. It draws them as it goes, and keeps neither them nor their replies.
+
+    `take` gets the replies in order, some at a time, with None for a command that was sent and has none.
+    """
+    session = yield from link.open()
     errors: list[DeliveryError] = []
-    unsent = deque(_chunks(valid))
+    unsent = _chunks(commands)
     sent: deque[tuple[Future[list[Reply]], bool]] = deque()
+    unanswered = count
     while True:
         # With no agent there is nothing to pace by, so store the rest without asking for replies.
-        while unsent and len(sent) < _CHUNKS_UNANSWERED_MAX and all(isinstance(e, NoAnswer) for e in errors):
-            sent.append((session.send(unsent.popleft(), wait=not errors), not errors))
+        if all(isinstance(error, NoAnswer) for error in errors):
+            for chunk in islice(unsent, _CHUNKS_UNANSWERED_MAX - len(sent)):
+                sent.append((session.send(chunk, wait=not errors), not errors))
         if not sent:
             break
         future, asked = sent.popleft()
         yield future
         try:
-            replies += [reply if asked else None for reply in future.result()]
+            replies: Sequence[Reply | None] = future.result() if asked else [None] * len(future.result())
         except DeliveryError as error:
-            replies += error.replies
+            replies = error.replies
             errors.append(error)
+        unanswered -= sum(reply is not None for reply in replies) if errors else len(replies)
+        take(replies)
     if errors:
-        raise _overall(errors, replies + [None] * (len(valid) - len(replies)))
-    return [reply for reply in replies if reply is not None]
+        raise _overall(errors, unanswered, count)
 
 
 def _label(index: int, command: CommandLike) -> str:
@@ -62,7 +82,7 @@ def _label(index: int, command: CommandLike) -> str:
     return f"task {task_id[:80]!r}" if isinstance(task_id, str) else f"the command at index {index}"
 
 
-def _chunks(commands: list[Command]) -> Iterator[list[Command]]:
+def _chunks(commands: Iterable[Command]) -> Iterator[list[Command]]:
     chunk: list[Command] = []
     size = 0
     for command in commands:
@@ -75,11 +95,8 @@ def _chunks(commands: list[Command]) -> Iterator[list[Command]]:
         yield chunk
 
 
-def _overall(errors: list[DeliveryError], replies: list[Reply | None]) -> DeliveryError:
+def _overall(errors: list[DeliveryError], unanswered: int, count: int) -> DeliveryError:
     """The one error that is true of every command without a reply."""
     worst = next((error for error in errors if not isinstance(error, NoAnswer)), errors[0])
     kind = type(worst) if all(type(error) is type(worst) for error in errors) else OutcomeUnknown
-    share = f" ({replies.count(None):,} of {len(replies):,} commands have no reply)" if len(replies) > 1 else ""
-    overall = kind(f"{worst}{share}")
-    overall.replies = replies
-    return overall
+    return kind(f"{worst} ({unanswered:,} of {count:,} commands have no reply)" if count > 1 else str(worst))

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from functools import wraps
@@ -11,7 +10,7 @@ from typing import Any, Concatenate, Final, Literal, ParamSpec, Self, TypeVar
 
 from dueline.client import bulk, operations
 from dueline.client.executions import ExecutionReader
-from dueline.client.link import Link, Steps
+from dueline.client.link import Link, Steps, block_on
 from dueline.durations import Duration
 from dueline.settings import Settings, load_settings
 from dueline_topics import Execution
@@ -54,16 +53,7 @@ class _BaseClient:
 def _blocking(operation: Callable[Concatenate[Link, P], Steps[T]]) -> Callable[Concatenate[_BaseClient, P], T]:
     @wraps(operation)
     def method(self: _BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        steps = operation(self._link, *args, **kwargs)
-        try:
-            while True:
-                if isinstance(step := next(steps), Future):
-                    step.exception()
-                else:
-                    time.sleep(step)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+        return block_on(operation(self._link, *args, **kwargs))
 
     return method
 

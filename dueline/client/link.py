@@ -1,6 +1,7 @@
 """A client's way to the scheduler."""
 
 import os
+import time
 import weakref
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future
@@ -13,6 +14,18 @@ from dueline_topics import Reply
 T = TypeVar("T")
 Steps = Generator[Future[Any] | float, None, T]
 """Yields whatever it must wait for: a future, or seconds to sleep."""
+
+
+def block_on(steps: Steps[T]) -> T:
+    try:
+        while True:
+            if isinstance(step := next(steps), Future):
+                step.exception()
+            else:
+                time.sleep(step)
+    except StopIteration as end:
+        result: T = end.value
+        return result
 
 
 class Sender(Protocol):

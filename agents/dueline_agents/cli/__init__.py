@@ -1,55 +1,61 @@
-"""The `dueline` command."""
+"""The `dueline` command. Until one is picked it imports only click, so that help and completion are quick."""
 
-import traceback
+import difflib
+import importlib
+import io
+import sys
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
-from dueline import DuelineError, InvalidCommand
-from dueline.core import NewerFormat
-from dueline_agents.cli import api, cluster, cron, lists, servers, tasks, topics
-
-_EXTRAS_OF_COMMANDS = {name: name for name in ("scheduler", "runner", "history", "gateway")} | dict.fromkeys(
-    ("dev", "demo"), "local"
-)
-_EXTRAS_OF_MODULES = {"psycopg": "postgresql", "cassandra": "cassandra"}
+from dueline_agents.cli.catalog import LISTINGS, SECTIONS
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(LISTINGS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if (listing := LISTINGS.get(cmd_name)) is None:
+            return None
+        module = importlib.import_module(f"{__name__}.{listing.module}")
+        command: click.Command = next(each for each in module.COMMANDS if each.name == cmd_name)
+        command.epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in listing.examples)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in LISTINGS and not ctx.resilient_parsing:
+            for close in difflib.get_close_matches(args[0].lower(), LISTINGS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, LISTINGS))
+        for title, listings in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), listing.summary) for name, listing in listings.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [name for name in LISTINGS if name.startswith(incomplete)]
+        flags = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=LISTINGS[name].summary) for name in names), *flags]
+
     def invoke(self, ctx: click.Context) -> Any:
-        """An ordinary mistake gets a message and an exit status, never a traceback."""
-        try:
+        from dueline_agents.cli.mistakes import explained
+
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # An id need not fit the locale.
+        with explained(ctx):
             return super().invoke(ctx)
-        except InvalidCommand as error:
-            raise click.UsageError(str(error)) from None
-        except (DuelineError, NewerFormat) as error:
-            raise click.ClickException(str(error)) from None
-        except BrokenPipeError:
-            raise  # click ends quietly.
-        except OSError as error:
-            raise click.ClickException(str(error)) from None
-        except ModuleNotFoundError as error:
-            extra = _EXTRAS_OF_MODULES.get(error.name or "") or _EXTRAS_OF_COMMANDS.get(ctx.invoked_subcommand or "")
-            if extra is None or any(each.name == "load_app" for each in traceback.extract_tb(error.__traceback__)):
-                raise
-            raise click.ClickException(
-                f"this command needs {error.name}; install dueline with its `{extra}` extra, "
-                f"as in: pip install '.[{extra}]'"
-            ) from None
 
 
 @click.group(
     "dueline",
     cls=_Commands,
-    commands=[
-        *servers.COMMANDS,
-        *api.COMMANDS,
-        *lists.COMMANDS,
-        *tasks.COMMANDS,
-        *cron.COMMANDS,
-        *topics.COMMANDS,
-        *cluster.COMMANDS,
-    ],
+    epilog="`dueline COMMAND --help` has examples. Flags such as --brokers go after the command's name.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="dueline")

@@ -11,7 +11,7 @@ from dueline.durations import format_duration
 from dueline.settings import Settings
 from dueline_agents import scaling
 from dueline_agents.cli.options import PARTITIONS, json_option, with_settings
-from dueline_agents.cli.output import print_json, print_table
+from dueline_agents.cli.output import counted, on_terminal, print_json, print_table, progress_bar, shown_time
 from dueline_agents.overview import Resize
 from dueline_agents.status import Status, read_status
 from dueline_topics.times import format_time
@@ -48,18 +48,15 @@ def scale(settings: Settings, partitions: int, as_json: bool) -> None:
 
     It is safe to interrupt and to run again.
     """
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    is_live = sys.stdout.isatty() and not as_json
+    is_live = on_terminal() and sys.stderr.isatty() and not as_json
     said, line_at_s = None, 0.0
-    with Progress(BarColumn(), TextColumn("{task.description}"), transient=True, disable=not is_live) as progress:
-        bar = progress.add_task("", total=None)
+    with progress_bar(is_wanted=is_live) as show:
         for news in scaling.scale(settings, partitions):
             if isinstance(news, str):
                 if news != said:
                     click.echo(said := news, sys.stderr if as_json else sys.stdout)
             elif is_live:
-                progress.update(bar, description=_progress(news), completed=news.moved, total=news.moved + news.to_move)
+                show(_progress(news), news.moved, news.moved + news.to_move)
             elif time.monotonic() >= line_at_s:
                 line_at_s = time.monotonic() + _LINE_EVERY_S
                 print_json(news) if as_json else click.echo(_progress(news))
@@ -85,7 +82,7 @@ def _layout(report: Status) -> str:
         return f"resizing from {_progress(report.resize)}" + f"; then to {size}" * (size > report.resize.count)
     if report.layout is None:
         return "unknown, since no agent answered"
-    return f"{report.layout} partition{'s' * (report.layout > 1)}"
+    return counted(report.layout, "partition")
 
 
 def _tables(report: Status) -> Iterator[tuple[str, list[tuple[object, ...]]]]:
@@ -117,6 +114,8 @@ def _held(partitions: list[int]) -> str:
 
 
 def _since(at_ms: int | None, report: Status) -> str:
+    if at_ms is not None and on_terminal():
+        return shown_time(at_ms)
     return "" if at_ms is None else f"{format_time(at_ms)}, {format_duration(max(0, (report.now or 0) - at_ms))} ago"
 
 

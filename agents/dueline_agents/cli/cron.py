@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
-from dueline_agents.cli.options import TIME, with_settings
+from dueline_agents.cli.options import TIME, json_option, with_settings
+from dueline_agents.cli.output import from_now, on_terminal, print_json
 from dueline_topics.cron import cron_of
 from dueline_topics.times import parse_time
 
@@ -16,15 +17,12 @@ from dueline_topics.times import parse_time
 @click.option("--after", type=TIME, help="RFC 3339 with an offset, or Unix ms.  [default: now]")
 @click.option("--count", type=click.IntRange(1), default=5, show_default=True, help="How many times to print.")
 @click.option("--utc", is_flag=True, help="Print the times in UTC, and not in the zone.")
+@json_option
 @with_settings
 def cron(
-    settings: object, expression: str, timezone: str | None, after: int | str | None, count: int, utc: bool
+    settings: object, expression: str, timezone: str | None, after: int | str | None, count: int, utc: bool, as_json: bool
 ) -> None:
-    """Print the next times of a cron expression. It needs no broker.
-
-    \b
-    dueline cron '30 2 * * MON-FRI' --timezone Europe/Berlin
-    """
+    """Print the next times of a cron expression. It needs no broker."""
     try:
         times = cron_of(expression, timezone)
         time_ms = times.after(time.time_ns() // 1_000_000 if after is None else parse_time(after))
@@ -36,7 +34,11 @@ def cron(
         moment = (datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms)).astimezone(
             UTC if utc else times.zone
         )
-        click.echo(moment.isoformat().replace("+00:00", "Z"))
+        text = moment.isoformat().replace("+00:00", "Z")
+        if as_json:
+            print_json({"time": text, "time_ms": time_ms})
+        else:
+            click.echo(f"{text}  {moment:%a}, {from_now(time_ms)}" if on_terminal() else text)
         count, time_ms = count - 1, times.after(time_ms)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
@@ -13,9 +14,10 @@ from msgspec import DecodeError, Raw, Struct, json
 from dueline import DuelineError
 from dueline.settings import Settings
 from dueline_agents.cli.options import NAME, all_of, json_option, with_settings
-from dueline_agents.cli.output import print_json, print_table
+from dueline_agents.cli.output import on_terminal, print_json, print_table, shown_time
 from dueline_topics import State
 from dueline_topics.records import decode_exactly
+from dueline_topics.times import parse_time
 
 _PAGE = 1_000
 _CELL_CHARS = 200
@@ -93,7 +95,7 @@ def _get(settings: Settings, path: str) -> _Page:
             ) from None
     except (DecodeError, KeyError, TypeError):
         raise DuelineError(f"{settings.url} does not answer as a dueline gateway") from None
-    except OSError as error:
+    except (OSError, HTTPException, ValueError) as error:
         raise DuelineError(f"cannot reach a gateway at {settings.url}: {getattr(error, 'reason', error)}") from None
 
 
@@ -102,12 +104,16 @@ def _show(items: Iterator[Raw], columns: tuple[str, ...], as_json: bool) -> None
         for item in items:
             print_json(item)
         return
-    rows = [[_last_line(fields.get(name)) for name in columns] for fields in map(decode_exactly, items)]
+    rows = [[_cell(name, fields.get(name)) for name in columns] for fields in map(decode_exactly, items)]
     print_table(columns, rows) if rows else click.echo("There are none.", err=True)
 
 
-def _last_line(value: object) -> str:
-    """That of a traceback has its cause."""
+def _cell(name: str, value: object) -> str | int:
+    """Of a long text, the last line: that of a traceback has its cause."""
+    if isinstance(value, int):
+        return value
+    if isinstance(value, str) and name.endswith("_at") and on_terminal():
+        return shown_time(parse_time(value, manual_clock=True))
     return "" if value is None else str(value).rstrip("\n").rpartition("\n")[2][:_CELL_CHARS]
 
 

@@ -6,10 +6,9 @@ from msgspec import structs
 
 from dueline import Reply, Task
 from dueline.durations import format_duration
-from dueline_agents.cli.output import one_line, print_json, print_line
+from dueline_agents.cli.output import one_line, print_json, print_line, shown_time
 from dueline_topics import ScriptTarget, State
 from dueline_topics.commands import NO_PAYLOAD
-from dueline_topics.times import format_time
 
 
 def show_reply(task_id: str, reply: Reply, as_json: bool) -> None:
@@ -20,7 +19,7 @@ def show_reply(task_id: str, reply: Reply, as_json: bool) -> None:
     elif not reply:
         print_line(f"{task_id}: refused ({reply.code}): {reply.message}", err=True)
     elif reply.state == State.PENDING and reply.execute_at is not None:
-        print_line(f"{task_id}: pending, due at {format_time(reply.execute_at)}")
+        print_line(f"{task_id}: pending, due at {shown_time(reply.execute_at)}")
     else:
         print_line(f"{task_id}: {reply.state}")
 
@@ -38,8 +37,8 @@ def _show_task(task: Task) -> None:
         "args": shlex.join(task.target.args) or None if isinstance(task.target, ScriptTarget) else None,
         "attempt": task.retry and f"{task.attempt} of {task.retry.max_attempts}",
         "run_id": task.run_id,
-        "created_at": format_time(task.created_at),
-        "updated_at": format_time(task.updated_at),
+        "created_at": shown_time(task.created_at),
+        "updated_at": shown_time(task.updated_at),
         "payload": None if task.payload_json == NO_PAYLOAD else one_line(task.payload_json),
         "result": None if task.result_json == NO_PAYLOAD else one_line(task.result_json),
         "last_error": task.last_error,
@@ -51,7 +50,7 @@ def _show_task(task: Task) -> None:
 
 
 def _recurrence(task: Task) -> dict[str, object]:
-    runs = (f"{run.run_id} of {format_time(run.execute_at)}, {run.state}" for run in task.open_runs)
+    runs = (f"{run.run_id} of {shown_time(run.execute_at)}, {run.state}" for run in task.open_runs)
     return {
         "cron": task.cron,
         "timezone": task.timezone,
@@ -70,7 +69,7 @@ def _recurrence(task: Task) -> dict[str, object]:
 
 
 def _time(time_ms: int | None) -> str | None:
-    return None if time_ms is None else format_time(time_ms)
+    return None if time_ms is None else shown_time(time_ms)
 
 
 def _duration(duration_ms: int | None) -> str | None:

@@ -15,7 +15,7 @@ from dueline_agents.cli.options import DURATION, NAME, PAYLOAD, TIME, all_of, js
 from dueline_agents.cli.output import print_json, print_line
 from dueline_agents.cli.replies import show_reply
 from dueline_agents.cli.targets import pop_target, target_options
-from dueline_topics.commands import Misfire, Overlap
+from dueline_topics.commands import Misfire, OnConflict, Overlap
 from dueline_topics.texts import choices
 
 _common = all_of(
@@ -49,7 +49,7 @@ _recurrence = all_of(
 @click.option("--payload", type=PAYLOAD, help="Any JSON, passed on as it is.")
 @click.option("--queue", type=NAME, help="[default: webhooks or scripts for those, else default]")
 @click.option("--start-within", type=DURATION, help="Let it expire rather than run later than this.")
-@click.option("--on-conflict", type=click.Choice(["reject", "replace"]), help="If the id is pending.")
+@click.option("--on-conflict", type=click.Choice(choices(OnConflict)), help="If the id is pending.")
 @click.option("--idempotency-key", metavar="KEY", help="Makes a repeat of this command harmless.")
 @target_options
 @click.option("--max-attempts", type=int, help="For a handler, webhook or script.  [default: 20]")
@@ -60,12 +60,6 @@ def schedule(max_attempts: int | None, attempt_timeout: timedelta | None, **flag
     """Schedule tasks. With none of --at, --in, --cron and --every, they are due now.
 
     An ID of - reads ids from standard input, one a line.
-
-    \b
-    dueline schedule remind-7 --in 10m --payload '{"booking": 7}'
-    dueline schedule report --at 2030-01-31T09:00:00+01:00 --priority 5
-    dueline schedule billing --cron '0 3 1 * *' --timezone Europe/Berlin
-    dueline schedule ping --every 5m --webhook https://example.com/ping
     """
     policy = None if max_attempts is None else Retry(max_attempts=max_attempts)
     target = pop_target(flags)

@@ -12,7 +12,7 @@ from dueline.logs import log_to_stderr
 from dueline.settings import Settings
 from dueline_agents import provisioning
 from dueline_agents.cli.options import NAME, PARTITIONS, json_option, with_settings
-from dueline_agents.cli.output import one_line, print_json, print_line
+from dueline_agents.cli.output import one_line, print_json, print_line, shown_time, stop_when_unread
 from dueline_agents.cluster import Cluster
 from dueline_agents.signals import stop_on_signals
 from dueline_agents.status import NO_AGENT, live_agents
@@ -20,7 +20,6 @@ from dueline_agents.tail import follow
 from dueline_topics import Event, Execution, Rejection
 from dueline_topics.commands import NO_PAYLOAD
 from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT
-from dueline_topics.times import format_time
 
 
 @click.command()
@@ -29,6 +28,7 @@ from dueline_topics.times import format_time
 @click.option("--print", "only_print", is_flag=True, help="Print topics and ACLs for someone else to create.")
 @click.option("--check", "only_check", is_flag=True, help="Check the topics, and change nothing.")
 @click.option("--replication-factor", type=click.IntRange(1), help="For --print, which asks no broker.  [default: 3]")
+@json_option
 @with_settings
 def init(
     settings: Settings,
@@ -37,6 +37,7 @@ def init(
     only_print: bool,
     only_check: bool,
     replication_factor: int | None,
+    as_json: bool,
 ) -> None:
     """Create the topics. It is safe to run again."""
     if only_print and only_check:
@@ -44,15 +45,22 @@ def init(
     if replication_factor and not only_print:
         raise click.UsageError("--replication-factor goes with --print; otherwise it follows the cluster")
     if only_print:
-        count = partitions or provisioning.DEFAULT_PARTITIONS
-        click.echo("\n".join(provisioning.script(settings, count, replication_factor or 3, queues)))
+        wanted = (settings, partitions or provisioning.DEFAULT_PARTITIONS, replication_factor or 3, queues)
+        if as_json:
+            for need in provisioning.needs(*wanted):
+                print_json(need)
+        else:
+            click.echo("\n".join(provisioning.script(*wanted)))
         return
+    steps = []
     if only_check:
         provisioning.check(settings, partitions, queues)
     else:
-        for step in provisioning.provision(settings, partitions, queues):
-            click.echo(step)
-    click.echo(f"The topics of {settings.namespace} are ready.")
+        steps = provisioning.provision(settings, partitions, queues)
+    if as_json:
+        print_json({"namespace": settings.namespace, "ready": True, "steps": steps})
+    else:
+        click.echo("\n".join([*steps, f"The topics of {settings.namespace} are ready."]))
 
 
 @click.command()
@@ -71,6 +79,7 @@ def tail(settings: Settings, stream: str, queue: str, from_beginning: bool, coun
     names = settings.names
     topic = {"executions": names.executions(queue), "events": names.events, "rejected": names.rejected}[stream]
     with stop_on_signals() as stop, follow(settings, topic, from_beginning, stop) as values:
+        stop_when_unread(stop)
         with contextlib.suppress(ConfigError):  # Reading a topic needs no right to see the group.
             if not live_agents(settings, Cluster(settings)):
                 click.echo(f"Warning: {NO_AGENT}", err=True)
@@ -96,9 +105,9 @@ def _describe(record: Execution | Event | Rejection) -> str:
     name = record.task_id if record.tenant == DEFAULT_TENANT else f"{record.tenant}/{record.task_id}"
     if isinstance(record, Event):
         cause = (record.error or "").strip().rpartition("\n")[2]
-        return f"{format_time(record.at)}  {name}  {record.type}: {record.state}  {cause}".rstrip()
+        return f"{shown_time(record.at, is_stamp=True)}  {name}  {record.type}: {record.state}  {cause}".rstrip()
     payload = "" if record.payload_json == NO_PAYLOAD else f"  {one_line(record.payload_json)}"
-    return f"{format_time(record.dispatched_at)}  {name}  priority {record.priority}{payload}"
+    return f"{shown_time(record.dispatched_at, is_stamp=True)}  {name}  priority {record.priority}{payload}"
 
 
 COMMANDS = (init, tail)

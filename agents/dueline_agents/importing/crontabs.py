@@ -1,0 +1,107 @@
+"""Crontabs. Each command becomes a script, and a schedule that names it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Final
+
+from dueline_agents.importing.entries import Entry, Lines, Options, Remark, Unreadable, quoted, warning
+from dueline_agents.importing.scripts import name_for, script_for
+from dueline_topics import Code
+from dueline_topics.names import SCRIPTS_QUEUE
+from dueline_topics.zones import zone_named
+
+COMMANDS_MAX: Final = 10_000
+
+_VARIABLE: Final = re.compile(r"""(["']?)([A-Za-z_]\w*)\1[ \t]*=[ \t]*(.*)""", re.ASCII)
+# To cronie, a `-` in front means that the run is not logged.
+_JOB: Final = re.compile(r"-?(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(.+)", re.ASCII)
+_TIMES: Final = re.compile(r"-?(?:@\w+|(?:[\d*][\d*/,~-]*[ \t]+){2}\S+)[ \t]")
+_USER: Final = re.compile(r"(\w[\w.-]{0,31})[ \t]+(.+)", re.ASCII)
+_USUAL_USERS: Final = ("root", "nobody", "www-data")
+# As under cron: one try, whatever else is running, and none for a time at which the machine was down.
+_LIKE_CRON: Final = {
+    "type": "schedule",
+    "retry": {"max_attempts": 1},
+    "overlap": "allow",
+    "misfire": "skip",
+    "start_within_ms": 600_000,
+}
+
+
+def looks_like_crontab(first_line: str) -> bool:
+    return bool(_VARIABLE.fullmatch(first_line) or _TIMES.match(first_line))
+
+
+def read_crontab(lines: Lines, options: Options, *, has_users: bool) -> Iterator[Entry | Remark]:
+    """A variable holds for the lines below it. Each warning about the file as a whole is given once."""
+    variables: dict[str, str] = {}
+    said: set[str] = set()
+    commands = 0
+    for number, line in lines:
+        if not (text := line.strip()) or text.startswith("#"):
+            continue
+        try:
+            if "\0" in text:
+                raise ValueError("the line has a zero byte; if the file is UTF-16, give --encoding utf-16-le")
+            if match := _VARIABLE.fullmatch(text):
+                variables[match[2]] = _value(match[2], match[3])
+            elif not (match := _JOB.fullmatch(text)):
+                raise ValueError("the line is neither NAME=value, nor five fields of time and a command")
+            elif match[1].lower() == "@reboot":
+                yield warning(number, "skipped, since @reboot names no time; start that command as a service")
+            elif (commands := commands + 1) > COMMANDS_MAX:
+                raise Unreadable(number, f"a crontab can have {COMMANDS_MAX:,} commands; split it", Code.TOO_LARGE)
+            else:
+                user, command = _user_and_command(match[2], has_users)
+                entry = _entry(number, " ".join(match[1].split()), user, command, variables, options)
+                for difference in _differences(entry.fields, user, variables):
+                    if difference not in said:
+                        said.add(difference)
+                        yield warning(number, difference)
+                yield entry
+        except ValueError as error:
+            yield Remark(number, str(error))
+
+
+def _value(name: str, text: str) -> str:
+    """Cron takes off one pair of quotes, and expands nothing."""
+    value = text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+    if name == "CRON_TZ" and value:
+        zone_named(value[:100])
+    return value
+
+
+def _user_and_command(text: str, has_users: bool) -> tuple[str | None, str]:
+    match = _USER.fullmatch(text)
+    if has_users and not match:
+        raise ValueError("a system crontab has a user and then a command; if this has no users, give --format crontab")
+    if match and has_users:
+        return match[1], match[2]
+    if match and match[1] in _USUAL_USERS:
+        raise ValueError(
+            f"{quoted(match[1])} looks like a user; give --format system-crontab, or if it is a program, its path"
+        )
+    return None, text
+
+
+def _entry(line: int, times: str, user: str | None, command: str, variables: dict[str, str], options: Options) -> Entry:
+    """The id ignores variables, so that a change to one edits the schedule and does not add another."""
+    script = script_for(command, variables, user)
+    fields: dict[str, Any] = {"cron": times, "target": {"type": "script", "name": script.name}, **_LIKE_CRON}
+    fields["on_conflict"] = options.defaults.get("on_conflict", "replace")
+    if timezone := variables.get("CRON_TZ") or options.timezone:
+        fields["timezone"] = timezone
+    if user:
+        fields["queue"] = options.defaults.get("queue", f"{SCRIPTS_QUEUE}-{user.replace('.', '_')}")
+    identity = "\n".join((times, variables.get("CRON_TZ", ""), user or "", command))
+    return Entry(line, fields, f"cron-{name_for(command, identity.encode())}", script)
+
+
+def _differences(fields: dict[str, Any], user: str | None, variables: dict[str, str]) -> Iterator[str]:
+    if "timezone" not in fields:
+        aside = ", since TZ is only for the command" if variables.get("TZ") else ""
+        yield f"times are taken as UTC{aside}; if cron ran in another zone, give --timezone or set CRON_TZ"
+    if variables.get("MAILTO"):
+        yield "no mail is sent to MAILTO; `dueline executions ID --json` has a run's output"
+    if user:
+        yield f"the commands of {user} need a runner that runs as that user, with --queue {fields['queue']}"

@@ -1,0 +1,96 @@
+"""From a row's values to the fields of a command. Only spellings are settled here; the rules are the parser's."""
+
+import shlex
+from collections.abc import Callable
+from typing import Any, Final
+
+from msgspec import DecodeError, Raw, json
+
+from dueline.durations import milliseconds, parse_duration
+from dueline_agents.importing.columns import Column, Kind
+from dueline_agents.importing.dates import read_time
+from dueline_agents.importing.entries import Options, quoted
+from dueline_agents.importing.numbers import read_number
+from dueline_topics.zones import zone_named
+
+_TIMES: Final = ("execute_at", "start_at", "end_at")
+_decode_raw: Final = json.Decoder(Raw).decode
+_encode_sorted: Final = json.Encoder(order="sorted").encode
+
+
+def read_text(column: Column, text: str, options: Options) -> Any:
+    """Raises a `ValueError` that names the column, as do the others here."""
+    try:
+        return _READERS[column.kind](text, options)
+    except ValueError as error:
+        raise ValueError(f"`{column.name}`: {error}") from None
+
+
+def put(fields: dict[str, Any], column: Column, value: object) -> None:
+    name, _, field, part, target_type = column
+    if part is None:
+        if field in fields:
+            raise ValueError(f"`{name}` gives `{field}` a second time; give one or the other")
+        fields[field] = value
+        return
+    whole = fields.setdefault(field, {})
+    if not isinstance(whole, dict):
+        raise ValueError(f"give `{field}` or `{name}`, not both")
+    for key, given in ((part, value), ("type", target_type)):
+        if given is not None and whole.setdefault(key, given) != given:
+            raise ValueError(f"`{name}` contradicts another column about `{field}.{key}`; give one or the other")
+
+
+def finish(fields: dict[str, Any], options: Options) -> dict[str, Any]:
+    """Call it once all values are in, since a row's `timezone` is also that of its local times."""
+    if fields.setdefault("type", "schedule") != "schedule":
+        raise ValueError("`type` must be 'schedule', since only tasks can be imported")
+    timezone = fields.get("timezone", options.timezone)
+    if not isinstance(timezone, str | None):
+        return fields  # The parser has words for it.
+    if fields.get("cron") and timezone:
+        fields["timezone"] = timezone
+    elif "timezone" in fields:
+        zone_named(fields.pop("timezone")[:100])
+    for name in _TIMES:
+        if isinstance(text := fields.get(name), str):
+            try:
+                fields[name] = read_time(text, timezone, options)
+            except ValueError as error:
+                raise ValueError(f"`{name}`: {error}") from None
+    if isinstance(parts := fields.get("payload"), dict):
+        fields["payload"] = Raw(_encode_sorted(parts))  # So that the order of the columns changes no key.
+    return fields
+
+
+def _json(text: str, _: Options) -> Raw:
+    try:
+        return _decode_raw(text)
+    except (DecodeError, RecursionError) as error:
+        # The text is not quoted, since headers and URLs hold secrets.
+        raise ValueError(f"""{error}. Write JSON, such as {{"id": 7}}, or "text" in straight quotes""") from None
+
+
+def _duration(text: str, _: Options) -> int:
+    try:
+        return milliseconds(parse_duration(text))
+    except ValueError as error:
+        raise ValueError(str(error).replace(repr(text), quoted(text))) from None
+
+
+def _milliseconds(text: str, options: Options) -> int | float:
+    if text[-1:].isalpha():
+        return _duration(text, options)
+    return read_number(text, options.decimal_comma)
+
+
+_READERS: Final[dict[Kind, Callable[[str, Options], Any]]] = {
+    Kind.TEXT: lambda text, _: text,
+    Kind.CHOICE: lambda text, _: "_".join(text.lower().replace("-", " ").split()),
+    Kind.METHOD: lambda text, _: text.upper(),
+    Kind.NUMBER: lambda text, options: read_number(text, options.decimal_comma),
+    Kind.MILLISECONDS: _milliseconds,
+    Kind.DURATION: _duration,
+    Kind.JSON: _json,
+    Kind.WORDS: lambda text, options: _json(text, options) if text.startswith("[") else shlex.split(text),
+}
