@@ -105,7 +105,9 @@ def history_attempts(rig, store, count=50_000):
 def _fill(history, count, make):
     for start in range(0, count, 20_000):
         batch = Batch()
-        batch.add_events(json.encode([make(number) for number in range(start, start + 20_000)]), Place(0, start, int(now_ms())))
+        batch.add_events(
+            json.encode([make(number) for number in range(start, start + 20_000)]), Place(0, start, int(now_ms()))
+        )
         history.write(batch)
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Final
 
+from dueline import tracing
 from dueline.client.encoding import (
     CommandLike,
     checked,
@@ -37,7 +38,8 @@ def submit(link: Link, commands: Iterable[CommandLike]) -> Steps[list[Reply]]:
         return []
     replies: list[Reply | None] = []
     try:
-        yield from send_paced(link, valid, len(valid), replies.extend)
+        with tracing.scheduling(valid, None) as traceparent:
+            yield from send_paced(link, valid, len(valid), replies.extend, traceparent)
     except DeliveryError as error:
         if replies:
             error.replies = replies + [None] * (len(valid) - len(replies))
@@ -46,7 +48,11 @@ def submit(link: Link, commands: Iterable[CommandLike]) -> Steps[list[Reply]]:
 
 
 def send_paced(
-    link: Link, commands: Iterable[Command], count: int, take: Callable[[Sequence[Reply | None]], None]
+    link: Link,
+    commands: Iterable[Command],
+    count: int,
+    take: Callable[[Sequence[Reply | None]], None],
+    traceparent: bytes | None = None,
 ) -> Steps[None]:
     """For `count` commands that have been checked. It draws them as it goes, and keeps neither them nor their replies.
 
@@ -61,7 +67,7 @@ def send_paced(
         # With no agent there is nothing to pace by, so store the rest without asking for replies.
         if all(isinstance(error, NoAnswer) for error in errors):
             for chunk in islice(unsent, _CHUNKS_UNANSWERED_MAX - len(sent)):
-                sent.append((session.send(chunk, wait=not errors), not errors))
+                sent.append((session.send(chunk, wait=not errors, traceparent=traceparent), not errors))
         if not sent:
             break
         future, asked = sent.popleft()

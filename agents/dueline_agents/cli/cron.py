@@ -20,7 +20,13 @@ from dueline_topics.times import parse_time
 @json_option
 @with_settings
 def cron(
-    settings: object, expression: str, timezone: str | None, after: int | str | None, count: int, utc: bool, as_json: bool
+    settings: object,
+    expression: str,
+    timezone: str | None,
+    after: int | str | None,
+    count: int,
+    utc: bool,
+    as_json: bool,
 ) -> None:
     """Print the next times of a cron expression. It needs no broker."""
     try:

@@ -35,6 +35,5 @@ def explained(ctx: click.Context) -> Iterator[None]:
         extra = _EXTRAS_OF_MODULES.get(error.name or "") or _EXTRAS_OF_COMMANDS.get(ctx.invoked_subcommand or "")
         if extra is None or any(each.name == "load_app" for each in traceback.extract_tb(error.__traceback__)):
             raise
-        raise click.ClickException(
-            f"this command needs {error.name}; install dueline with its `{extra}` extra, as in: pip install '.[{extra}]'"
-        ) from None
+        remedy = f"install dueline with its `{extra}` extra, as in: pip install '.[{extra}]'"
+        raise click.ClickException(f"this command needs {error.name}; {remedy}") from None

@@ -44,7 +44,7 @@ def all_of(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-class _Parsed(click.ParamType):
+class Parsed(click.ParamType):
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name = name
         self._parse = parse
@@ -67,10 +67,10 @@ def _payload(text: str) -> Raw:
         raise ValueError(f"""{error}. Give JSON, such as '{{"id": 7}}', or '"text"' for a string""") from None
 
 
-DURATION: Final = _Parsed("duration", parse_duration)
-TIME: Final = _Parsed("time", _time)
-PAYLOAD: Final = _Parsed("json", _payload)
-NAME: Final = _Parsed("name", parse_name)
+DURATION: Final = Parsed("duration", parse_duration)
+TIME: Final = Parsed("time", _time)
+PAYLOAD: Final = Parsed("json", _payload)
+NAME: Final = Parsed("name", parse_name)
 PARTITIONS: Final = click.IntRange(1, 10_000)
 
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")

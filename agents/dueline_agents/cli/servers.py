@@ -13,10 +13,18 @@ from pathlib import Path
 import click
 
 from dueline import App
+from dueline.logs import log_to_stderr
 from dueline.settings import Settings
 from dueline.worker import AppWork, Worker, load_app
-from dueline_agents.cli.options import DURATION, NAME, PARTITIONS, all_of, monitoring_options, settings_among, with_settings
-from dueline.logs import log_to_stderr
+from dueline_agents.cli.options import (
+    DURATION,
+    NAME,
+    PARTITIONS,
+    all_of,
+    monitoring_options,
+    settings_among,
+    with_settings,
+)
 from dueline_agents.monitoring import monitored
 from dueline_agents.provisioning import provision
 from dueline_agents.serving import CONCURRENCY, SCRIPT_CONCURRENCY, WEBHOOK_CONCURRENCY, run_agent, run_workers

@@ -58,7 +58,9 @@ class Gateway:
                 response = _response(result.status, json.encode(result.body), "application/json", result.headers)
             except Problem as problem:
                 response = _refusal(problem)
-            self._request_time.labels(route.handle.__name__, response.status_code).observe(time.perf_counter() - began_s)
+            self._request_time.labels(route.handle.__name__, response.status_code).observe(
+                time.perf_counter() - began_s
+            )
             return response
 
         return HTTPRouteHandler(_typed(route.path), http_method=route.method, status_code=200)(handle)  # type: ignore[arg-type]

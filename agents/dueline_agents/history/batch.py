@@ -10,7 +10,18 @@ from msgspec import DecodeError, Meta, Raw, Struct, json
 from dueline.core.activity import LATENESS_BOUNDS_MS, lateness_ms, measure_of
 from dueline.core.transitions import FINAL
 from dueline.terminal import cause_of
-from dueline_agents.history.rows import LATE, SCHEDULE, AttemptRow, Counts, FailureRow, Place, RejectionRow, RunRow, TaskRow, storable
+from dueline_agents.history.rows import (
+    LATE,
+    SCHEDULE,
+    AttemptRow,
+    Counts,
+    FailureRow,
+    Place,
+    RejectionRow,
+    RunRow,
+    TaskRow,
+    storable,
+)
 from dueline_topics import Refusal
 from dueline_topics.commands import NO_PAYLOAD
 from dueline_topics.limits import ID_CHARS_MAX, NAME_CHARS_MAX, TIME_MAX_MS, TIME_MIN_MS
@@ -101,7 +112,8 @@ class Batch:
         self.counts: list[tuple[Place, Counts]] = []
 
     def add_events(self, value: bytes, place: Place) -> None:
-        self.counts.append((place, counts := Counter()))
+        counts: Counts = Counter()
+        self.counts.append((place, counts))
         try:
             events = _decode_array(value)
         except _UNREADABLE as error:
@@ -194,7 +206,12 @@ def _defined(event: _Event, raw: Raw) -> tuple[str | None, str | None, str, str 
     definition = _decode_definition(raw)
     target = _decode_target(definition.target) if definition.target else None
     handler = target.name if target and target.type == "handler" else None
-    return _text(handler), SCHEDULE if definition.overlap else None, json.encode(definition).decode(), _json(event.payload)
+    return (
+        _text(handler),
+        SCHEDULE if definition.overlap else None,
+        json.encode(definition).decode(),
+        _json(event.payload),
+    )
 
 
 def _text(text: str | None) -> str | None:

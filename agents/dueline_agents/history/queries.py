@@ -8,7 +8,17 @@ from sqlalchemy import ColumnElement, Connection, Table, select, tuple_
 
 from dueline import Task
 from dueline_agents.history import schema
-from dueline_agents.history.rows import RELEASED, AttemptRow, FailureRow, Page, Position, RejectionRow, RunRow, TaskFilter, storable
+from dueline_agents.history.rows import (
+    RELEASED,
+    AttemptRow,
+    FailureRow,
+    Page,
+    Position,
+    RejectionRow,
+    RunRow,
+    TaskFilter,
+    storable,
+)
 
 T = TypeVar("T")
 Condition = ColumnElement[bool]
@@ -46,7 +56,9 @@ def tasks(connection: Connection, wanted: TaskFilter, after: Position | None, li
         query, edge = select(*_SUMMARY).where(*scope, *indexed).order_by(*key), None
     else:
         walk, edge = _furthest_walk(connection, [[*scope, each] for each in indexed] or [scope])
-        seen = select(*_SUMMARY, columns.handler, columns.kind).where(*walk).order_by(*key).limit(_SCAN_MAX).subquery().c
+        seen = (
+            select(*_SUMMARY, columns.handler, columns.kind).where(*walk).order_by(*key).limit(_SCAN_MAX).subquery().c
+        )
         others = [*(seen[name] == value for name, value in equal.items()), *_prefixed(seen.task_id, wanted.prefix)]
         query = (
             select(*(seen[each.name] for each in _SUMMARY)).where(*others).order_by(*(seen[each.name] for each in key))

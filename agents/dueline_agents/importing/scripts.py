@@ -41,7 +41,9 @@ def script_for(command: str, variables: Mapping[str, str], user: str | None) -> 
     lines.append(f"printf '%s\\n' {text} | {run}" if stdin else f"exec {run} </dev/null")
     content = "".join(f"{line}\n" for line in lines).encode()
     if len(content) > SCRIPT_BYTES_MAX:
-        raise ValueError(f"the command and its variables have {len(content):,} bytes; the limit is {SCRIPT_BYTES_MAX:,}")
+        raise ValueError(
+            f"the command and its variables have {len(content):,} bytes; the limit is {SCRIPT_BYTES_MAX:,}"
+        )
     return Script(name_for(command, content), content)
 
 

@@ -33,8 +33,8 @@ class Meter:
     def count(self, outbox: Outbox, now_ms: int) -> None:
         """Call it only after Kafka has committed the outbox."""
         metrics = self._metrics
-        for (kind, outcome), count in outbox.outcomes.items():
-            metrics.commands.labels(kind.__struct_config__.tag or "unreadable", outcome).inc(count)
+        for (kind, verdict), count in outbox.outcomes.items():
+            metrics.commands.labels(kind.__struct_config__.tag or "unreadable", verdict).inc(count)
         metrics.forwarded.inc(outbox.forwarded)
         for (name, change, state, outcome), count in outbox.tally.items():
             metrics.events.labels(queue := self._label(name), change).inc(count)

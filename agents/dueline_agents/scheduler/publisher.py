@@ -61,7 +61,9 @@ class Publisher:
         self._contact = contact
         self._names = names
         self._agent = agent
-        self._counts = {each: SchedulerMetrics().transactions.labels(each) for each in ("committed", "aborted", "failed")}
+        self._counts = {
+            each: SchedulerMetrics().transactions.labels(each) for each in ("committed", "aborted", "failed")
+        }
         self._make_producer()
 
     def connect(self) -> None:
