@@ -10,6 +10,7 @@ Duration = timedelta | int | float
 """A number is seconds."""
 
 _UNIT_MS: Final = {"ms": 1, "s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_YEAR_MS: Final = 31_557_600_000
 _PART: Final = r"(\d{1,15}(?:\.\d{1,9})?) ?(ms|s|m|h|d) ?"
 
 
@@ -33,6 +34,14 @@ def format_duration(duration_ms: int, *, exact: bool = False) -> str:
         if (count or parts) and (exact or not (unit == "ms" and parts)):
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts if exact else parts[:2]) or "0ms"
+
+
+def format_distance(ahead_ms: int) -> str:
+    """Such as `in 5m20s` or `3h ago`."""
+    if not (span_ms := round(abs(ahead_ms), -3)):
+        return "now"
+    span = f"{span_ms // _YEAR_MS:,} years" if span_ms >= 2 * _YEAR_MS else format_duration(span_ms)
+    return f"in {span}" if ahead_ms > 0 else f"{span} ago"
 
 
 def as_timedelta(duration: Duration) -> timedelta:

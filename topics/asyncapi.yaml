@@ -1358,6 +1358,11 @@ components:
           items:
             $ref: '#/components/schemas/OpenRun'
           default: []
+        next_times:
+          type: array
+          items:
+            type: integer
+          default: []
         payload: {}
         target:
           anyOf:

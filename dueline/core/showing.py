@@ -1,5 +1,7 @@
 """A row as `get` and events show it."""
 
+from typing import Final
+
 from msgspec import Raw
 
 from dueline.core.gates import Gates
@@ -9,6 +11,8 @@ from dueline.core.tasks import Tasks
 from dueline.core.timetable import Timetable
 from dueline_topics import Event, OpenRun, State, Task
 from dueline_topics.commands import NO_PAYLOAD
+
+_NEXT_TIMES: Final = 5
 
 
 def define(record: Task | Event, row: Row) -> None:
@@ -48,6 +52,7 @@ def show(row: Row, tasks: Tasks, gates: Gates, now_ms: int) -> Task:
     define(task, row)
     if row.recurrence is not None:
         count(task, row)
+        task.next_times = () if task.execute_at is None else Timetable.of(row).foresee(_NEXT_TIMES)
         _show_last_run(task, row.recurrence.last)
         _show_open_runs(task, [tasks.require(run_key(row.key(), each)) for each in row.open_runs], gates, now_ms)
     else:

@@ -89,6 +89,14 @@ class Timetable:
         self._aim(calendar.after(self.next_at) if following is not None and following <= self.next_at else following)
         return self._passed_ms
 
+    def foresee(self, count: int) -> tuple[int, ...]:
+        """Take up to that many times, as if each had its run."""
+        times: list[int] = []
+        while self.next_at is not None and len(times) < count:
+            times.append(self.step())
+            self.count_run()
+        return tuple(times)
+
     def catch_up(self, now_ms: int) -> list[int]:
         """Take the times that were missed. Returns those that `misfire` runs, and counts the others."""
         times, others = self._take(now_ms - MISFIRE_MS - 1, _CATCH_UP_RUNS[self.plan.misfire])

@@ -186,6 +186,8 @@ class Task(_Tracked):
     last_run_at: int | None = None
     last_outcome: str | None = None
     open_runs: tuple[OpenRun, ...] = ()
+    next_times: tuple[int, ...] = ()
+    """A schedule's next few, `execute_at` first."""
 
 
 class Event(_Tracked):

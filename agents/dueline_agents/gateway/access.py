@@ -19,8 +19,11 @@ class Caller:
     def is_admin(self) -> bool:
         return "admin" in self.key.scopes
 
+    def can(self, scope: Scope) -> bool:
+        return scope in self.key.scopes or (scope == "read" and self.is_admin)
+
     def require(self, scope: Scope) -> None:
-        if scope not in self.key.scopes and not (scope == "read" and self.is_admin):
+        if not self.can(scope):
             raise Problem(Code.FORBIDDEN, f"this key does not have the scope {scope}")
 
     def tenant(self, asked: str | None) -> str:

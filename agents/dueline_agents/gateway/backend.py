@@ -17,7 +17,7 @@ from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
 from dueline_agents.gateway.problems import OUTCOME_UNKNOWN, UNAVAILABLE, Problem
 from dueline_agents.history import History
-from dueline_agents.overview import Inspector
+from dueline_agents.overview import Inspector, Overview
 from dueline_topics import Command, Get
 from dueline_topics.reports import QueueReport
 
@@ -63,6 +63,13 @@ class Backend:
             raise Problem(UNAVAILABLE, "Kafka cannot be reached, and nothing was changed") from None
         return replies if wait else [None] * len(commands)
 
+    async def answers(self, commands: Sequence[Command]) -> list[Reply]:
+        """For a caller that cannot do without every reply."""
+        replies = [each for each in await self.send(commands) if each is not None]
+        if len(replies) < len(commands):
+            raise Problem(UNAVAILABLE, "no scheduler agent answered in time")
+        return replies
+
     async def history(self, read: Callable[[History], T]) -> T:
         try:
             async with asyncio.timeout(_HISTORY_PATIENCE_S):
@@ -74,25 +81,26 @@ class Backend:
     async def partition_count(self) -> int:
         """Callers share one request a second."""
         if self._partitions is None or (self._partitions[1].done() and time.monotonic() > self._partitions[0]):
-            self._partitions = (
-                time.monotonic() + _FRESH_S,
-                asyncio.create_task(asyncio.to_thread(self._cluster.partition_count)),
-            )
-        try:
-            return await asyncio.shield(self._partitions[1])
-        except DuelineError as error:
-            log.warning("Kafka is not ready: %s", error)
-            raise Problem(UNAVAILABLE, "Kafka cannot be reached, or lacks the namespace's topics") from None
+            asking = asyncio.create_task(self.kafka(self._cluster.partition_count))
+            self._partitions = (time.monotonic() + _FRESH_S, asking)
+        return await asyncio.shield(self._partitions[1])
+
+    async def overview(self) -> Overview:
+        count = await self.partition_count()
+        return await self.kafka(lambda: self._inspector.overview(range(count)))
 
     async def queues(self) -> list[QueueReport]:
-        count = await self.partition_count()
-        try:
-            overview = await asyncio.to_thread(self._inspector.overview, range(count))
-        except DuelineError:
-            raise Problem(UNAVAILABLE, "Kafka cannot be reached") from None
-        if len(overview.reports) < (overview.count or count):
+        overview = await self.overview()
+        if len(overview.reports) < (overview.count or 1):
             raise Problem(UNAVAILABLE, "some partitions have no agent that answers")
         return overview.queues()
+
+    async def kafka(self, read: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(read)
+        except DuelineError as error:
+            log.warning("Cannot read from Kafka: %s", error)
+            raise Problem(UNAVAILABLE, "Kafka cannot be reached, or lacks the namespace's topics") from None
 
     async def close(self) -> None:
         await self._client.close()

@@ -23,9 +23,11 @@ _Text = Annotated[str, Meta(max_length=200, pattern="^[^\0]*$")]
 _Time = Annotated[int, Meta(ge=0, le=TIME_MAX_MS)]
 _Number = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
+Cursor = Annotated[str, Meta(max_length=4_000)]
 TASKS_CURSOR: Final = tuple[_Text, _Text, _Text]
 RUNS_CURSOR: Final = tuple[_Time, _Text]
 ATTEMPTS_CURSOR: Final = tuple[_Time, _Text, _Number]
+FAILURES_CURSOR: Final = tuple[_Time, _Text, _Text, _Text, _Number]
 REJECTED_CURSOR: Final = tuple[_Time, _Number, _Number]
 
 
@@ -43,16 +45,10 @@ class CancelQuery(OfTenant):
 
 class PageQuery(OfTenant):
     limit: Annotated[int, Meta(ge=1, le=1_000)] = 100
-    cursor: Annotated[str, Meta(max_length=4_000)] | None = None
+    cursor: Cursor | None = None
 
     def position(self, kind: Any) -> Position | None:
-        if self.cursor is None:
-            return None
-        try:
-            position: Position = json.decode(urlsafe_b64decode(self.cursor + "=="), type=kind)
-        except ValueError:
-            raise Problem(Code.INVALID, "`cursor` must be a `next_cursor` of this list") from None
-        return position
+        return position_of(self.cursor, kind)
 
 
 class TasksQuery(PageQuery):
@@ -62,28 +58,28 @@ class TasksQuery(PageQuery):
     prefix: Label | None = None
     kind: Literal["schedule"] | None = None
 
-    def wanted(self, tenant: str | None) -> TaskFilter:
-        return TaskFilter(tenant, self.state, self.queue, self.handler, self.prefix, self.kind)
+    def wanted(self, tenant: str | None, kind: str | None = None) -> TaskFilter:
+        return TaskFilter(tenant, self.state, self.queue, self.handler, self.prefix, kind or self.kind)
 
 
 class RejectedQuery(PageQuery):
     task_id: TaskId | None = None
 
 
-def read_query(text: bytes, kind: type[Q]) -> Q:
-    """A parameter that is empty counts as left out."""
-    if not text:
+def read_query(text: bytes, kind: type[Q], what: str = "query") -> Q:
+    """A parameter that is empty counts as left out. A form is spelled as a query is."""
+    if not text and what == "query":
         return kind()
     try:
         pairs = parse_qsl(text.decode(), errors="strict", max_num_fields=50)
     except ValueError:
-        raise Problem(Code.INVALID, "the query is not UTF-8, or has too many parameters") from None
+        raise Problem(Code.INVALID, f"the {what} is not UTF-8, or has too many parameters") from None
     if len(given := dict(pairs)) < len(pairs):
-        raise Problem(Code.INVALID, "the query has a parameter twice")
+        raise Problem(Code.INVALID, f"the {what} has a parameter twice")
     try:
         return convert(given, kind, strict=False)
     except ValidationError as error:
-        raise Problem(Code.INVALID, f"in the query: {str(error).removeprefix('Object contains ')}") from None
+        raise Problem(Code.INVALID, f"in the {what}: {str(error).removeprefix('Object contains ')}") from None
 
 
 def listing(page: Page[T], view: Callable[[T], V]) -> Listing[V]:
@@ -92,3 +88,13 @@ def listing(page: Page[T], view: Callable[[T], V]) -> Listing[V]:
 
 def cursor_of(position: Position) -> str:
     return urlsafe_b64encode(json.encode(position)).decode().rstrip("=")
+
+
+def position_of(cursor: str | None, kind: Any) -> Position | None:
+    if cursor is None:
+        return None
+    try:
+        position: Position = json.decode(urlsafe_b64decode(cursor + "=="), type=kind)
+    except ValueError:
+        raise Problem(Code.INVALID, "`cursor` must be a `next_cursor` of this list") from None
+    return position

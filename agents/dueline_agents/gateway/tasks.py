@@ -9,7 +9,7 @@ from msgspec import Raw, json
 from dueline_agents.gateway import bodies, views
 from dueline_agents.gateway.commands import BATCH_MAX, Accepted, Fields, command_of, read_json
 from dueline_agents.gateway.exchange import BATCH_BYTES_MAX, Ask, Result, Route
-from dueline_agents.gateway.problems import UNAVAILABLE, Problem
+from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.queries import CancelQuery, OfTenant
 from dueline_topics import Code, Get, Refusal, Schedule, Trigger
 from dueline_topics.tracing import TRACEPARENT, is_traceparent
@@ -29,9 +29,7 @@ async def create_task(ask: Ask[OfTenant]) -> Result:
 async def get_task(ask: Ask[OfTenant]) -> Result:
     """Read a task. It reflects every write that has been answered. A forgotten one comes from history."""
     command = _command(ask, "get", task_id=ask.name)
-    [reply] = await ask.backend.send([command])
-    if reply is None:
-        raise Problem(UNAVAILABLE, "no scheduler agent answered in time")
+    [reply] = await ask.backend.answers([command])
     task = reply.task or await ask.backend.history(lambda history: history.task(command.tenant, command.task_id))
     if task is None:
         raise Problem(Code.NOT_FOUND, f"there is no task {command.task_id!r}")

@@ -26,7 +26,7 @@ def _with_moments(kind: type[Struct], **retyped: Any) -> type[Struct]:
 
 
 OpenRunView: Final = _with_moments(OpenRun)
-TaskView: Final = _with_moments(Task, open_runs=tuple[OpenRunView, ...])  # type: ignore[valid-type]
+TaskView: Final = _with_moments(Task, open_runs=tuple[OpenRunView, ...], next_times=tuple[Moment, ...])  # type: ignore[valid-type]
 _TASK_TIMES: Final = [name for name in Task.__struct_fields__ if name.endswith("_at")]
 
 
@@ -122,6 +122,7 @@ def task(shown: Task) -> Struct:
     fields = structs.asdict(shown)
     for name in _TASK_TIMES:
         fields[name] = _moment(fields[name])
+    fields["next_times"] = tuple(map(format_time, shown.next_times))
     fields["open_runs"] = tuple(
         OpenRunView(**structs.asdict(run) | {"execute_at": _moment(run.execute_at)}) for run in shown.open_runs
     )

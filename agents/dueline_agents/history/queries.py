@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
 from msgspec import Raw, ValidationError, json
-from sqlalchemy import ColumnElement, Connection, Table, select, tuple_
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, Table, func, select, tuple_
 
 from dueline import Task
 from dueline_agents.history import schema
@@ -25,6 +26,7 @@ Condition = ColumnElement[bool]
 
 # With several filters, a page ends after it has looked at this many rows.
 _SCAN_MAX: Final = 3_000
+_TENANTS_MAX: Final = 25
 _FILTERS: Final = ("state", "queue", "handler", "kind")
 _SHOWN: Final = ("tenant", "task_id", "run_id", "state", "queue", "priority", "execute_at", "created_at", "updated_at")
 _SUMMARY: Final = [schema.tasks.c[name] for name in (*_SHOWN, "attempt", "last_error", "definition")]
@@ -44,22 +46,23 @@ def task(connection: Connection, tenant: str, task_id: str) -> Task | None:
 
 def tasks(connection: Connection, wanted: TaskFilter, after: Position | None, limit: int) -> Page[Task]:
     """By tenant and id, without payloads and results."""
+    if wanted.tenant is None and wanted.prefix:
+        return _tenant_by_tenant(connection, wanted, after, limit)
     columns, key = schema.tasks.c, list(schema.tasks.primary_key)
     scope = [] if wanted.tenant is None else [columns.tenant == wanted.tenant]
     if after is not None:
         scope.append(tuple_(*key[len(scope) :]) > after[len(scope) :])
     equal = {name: storable(value) for name in _FILTERS if (value := getattr(wanted, name))}
-    if wanted.tenant is not None:
-        scope += _prefixed(columns.task_id, wanted.prefix)
+    scope += _prefixed(columns.task_id, wanted.prefix)
     indexed = [columns[name] == value for name, value in equal.items()]
-    if len(indexed) < 2 and (wanted.tenant is not None or not wanted.prefix):
+    if len(indexed) < 2:
         query, edge = select(*_SUMMARY).where(*scope, *indexed).order_by(*key), None
     else:
-        walk, edge = _furthest_walk(connection, [[*scope, each] for each in indexed] or [scope])
+        walk, edge = _furthest_walk(connection, [[*scope, each] for each in indexed])
         seen = (
             select(*_SUMMARY, columns.handler, columns.kind).where(*walk).order_by(*key).limit(_SCAN_MAX).subquery().c
         )
-        others = [*(seen[name] == value for name, value in equal.items()), *_prefixed(seen.task_id, wanted.prefix)]
+        others = [seen[name] == value for name, value in equal.items()]
         query = (
             select(*(seen[each.name] for each in _SUMMARY)).where(*others).order_by(*(seen[each.name] for each in key))
         )
@@ -93,6 +96,22 @@ def failures(connection: Connection, tenant: str | None, before: Position | None
         connection, schema.failures, FailureRow, {"tenant": tenant}, before and (before[0], *before[2:]), limit
     )
     return Page(page.items, page.following and (page.following[0], tenant, *page.following[1:]))
+
+
+def _tenant_by_tenant(connection: Connection, wanted: TaskFilter, after: Position | None, limit: int) -> Page[Task]:
+    """A prefix is a range of an index only within a tenant."""
+    column, found, place = schema.tasks.c.tenant, list[Task](), after or ("", "", "")
+    tenant = connection.scalar(select(func.min(column)).where(column >= place[0]))
+    for _ in range(_TENANTS_MAX):
+        if tenant is None or len(found) == limit:
+            break
+        start = place if tenant == place[0] else None
+        page = tasks(connection, replace(wanted, tenant=tenant), start, limit - len(found))
+        found += page.items
+        if page.following is not None:
+            return Page(found, page.following)
+        tenant = connection.scalar(select(func.min(column)).where(column > tenant))
+    return Page(found, None if tenant is None else (tenant, "", ""))
 
 
 def _newest_first(

@@ -1,0 +1,71 @@
+"""The pages that list what history holds."""
+
+import time
+from typing import Final
+
+from dueline import Task
+from dueline_agents.gateway import queries
+from dueline_agents.gateway.dashboard.pages import View, or_problem, page
+from dueline_agents.gateway.exchange import Ask, Result
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.gateway.queries import PageQuery, RejectedQuery, TasksQuery
+from dueline_agents.history import History, Page, TaskFilter
+from dueline_agents.history.rows import SCHEDULE, Position
+from dueline_topics import Get, State
+
+_ROWS_MAX: Final = 50
+_SEARCH_S: Final = 0.12
+
+
+async def tasks_page(ask: Ask[TasksQuery]) -> Result:
+    found = await _search(ask, ask.query.wanted(ask.caller.tenants(ask.query.tenant)))
+    return Result(200, View("tasks", found=found, states=list(State)))
+
+
+async def schedules_page(ask: Ask[TasksQuery]) -> Result:
+    """Only the scheduler knows a schedule's next time and last outcome."""
+    found = await _search(ask, ask.query.wanted(ask.caller.tenants(ask.query.tenant), kind=SCHEDULE))
+    gets = [Get(each.task_id, tenant=each.tenant) for each in found.items]
+    replies = await or_problem(ask.backend.send(gets)) if gets else []
+    answered = [] if isinstance(replies, Problem) else [each for each in replies if each is not None]
+    live = {each.task.run_id: each.task for each in answered if each.task}
+    found.items = [live.get(each.run_id, each) for each in found.items]
+    return Result(200, View("schedules", found=found, is_live=len(answered) == len(gets)))
+
+
+async def failures_page(ask: Ask[PageQuery]) -> Result:
+    arguments = (ask.caller.tenants(ask.query.tenant), ask.query.position(queries.FAILURES_CURSOR), _rows(ask.query))
+    return Result(200, View("failures", found=await ask.backend.history(lambda history: history.failures(*arguments))))
+
+
+async def refused_page(ask: Ask[RejectedQuery]) -> Result:
+    query = ask.query
+    arguments = (ask.caller.tenants(query.tenant), query.task_id, query.position(queries.REJECTED_CURSOR), _rows(query))
+    return Result(200, View("refused", found=await ask.backend.history(lambda history: history.rejections(*arguments))))
+
+
+async def _search(ask: Ask[TasksQuery], wanted: TaskFilter) -> Page[Task]:
+    after, count = ask.query.position(queries.TASKS_CURSOR), _rows(ask.query)
+    return await ask.backend.history(lambda history: _fill(history, wanted, after, count))
+
+
+def _fill(history: History, wanted: TaskFilter, after: Position | None, count: int) -> Page[Task]:
+    """With several filters, history's pages can be short. This joins as many as it can in the time."""
+    deadline_s = time.monotonic() + _SEARCH_S
+    found = history.tasks(wanted, after, count)
+    while found.following is not None and len(found.items) < count and time.monotonic() < deadline_s:
+        more = history.tasks(wanted, found.following, count - len(found.items))
+        found = Page(found.items + more.items, more.following)
+    return found
+
+
+def _rows(query: PageQuery) -> int:
+    return min(query.limit, _ROWS_MAX)
+
+
+ROUTES: Final = (
+    page("/tasks", tasks_page, TasksQuery),
+    page("/schedules", schedules_page, TasksQuery),
+    page("/failures", failures_page, PageQuery),
+    page("/refused", refused_page, RejectedQuery),
+)

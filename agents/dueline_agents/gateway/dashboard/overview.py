@@ -1,0 +1,145 @@
+"""The first page. Each of its parts is read, kept and may fail on its own."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from dueline.durations import format_duration
+from dueline_agents.gateway.backend import Backend
+from dueline_agents.gateway.dashboard.charts import STEPS, Span, Trends
+from dueline_agents.gateway.dashboard.fresh import Fresh
+from dueline_agents.gateway.dashboard.pages import View, now_ms, page
+from dueline_agents.gateway.dashboard.upcoming import Upcoming, read_upcoming
+from dueline_agents.gateway.dashboard.words import counted
+from dueline_agents.gateway.exchange import Ask, Result, Route
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.gateway.queries import OfTenant
+from dueline_agents.history import FailureRow, History
+from dueline_agents.history.staleness import oldest_unstored_ms
+from dueline_agents.overview import Overview
+from dueline_agents.status import PartitionStatus, read_partitions
+
+_FRESH_S: Final = 2.0
+_LATE_MS: Final = 10_000
+_STALE_MS: Final = 30_000
+_RECENT_MINUTES: Final = 5
+_FAILURES: Final = 5
+
+
+class OverviewQuery(OfTenant):
+    span: Span = "1h"
+    fresh: bool = False
+
+
+class _Cluster(NamedTuple):
+    overview: Overview
+    partitions: list[PartitionStatus]
+
+    def silent(self) -> list[int]:
+        return [each.partition for each in self.partitions if each.partition not in self.overview.reports]
+
+    def by_agent(self) -> dict[str | None, list[PartitionStatus]]:
+        """Those that did not answer are under None."""
+        held: dict[str | None, list[PartitionStatus]] = {}
+        for each in self.partitions:
+            report = self.overview.reports.get(each.partition)
+            each.tasks = report.tasks if report else None
+            held.setdefault((each.agent or "A new one") if report else None, []).append(each)
+        return held
+
+
+class _Concern(NamedTuple):
+    level: str
+    text: str
+
+
+class OverviewPage:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._cluster = Fresh(self._read_cluster, _FRESH_S)
+        self._staleness = Fresh(self._read_staleness, _FRESH_S)
+        self._trends = Fresh(self._read_trends, _FRESH_S)
+        self._failures = Fresh(self._read_failures, _FRESH_S)
+        self._upcoming = Fresh(self._read_upcoming, 4 * _FRESH_S)
+
+    def route(self) -> Route:
+        return page("/", self.overview_page, OverviewQuery)
+
+    async def overview_page(self, ask: Ask[OverviewQuery]) -> Result:
+        tenant = ask.caller.tenants(ask.query.tenant)
+        cluster, stale_ms, recent, trends, failures, upcoming = await asyncio.gather(
+            self._cluster.get(None, anew=ask.query.fresh and ask.caller.is_admin),
+            self._staleness.get(None),
+            self._trends.get((tenant, "1h")),
+            self._trends.get((tenant, ask.query.span)),
+            self._failures.get(tenant),
+            self._upcoming.get(tenant),
+        )
+        concerns = [*_of_cluster(cluster, ask.caller.is_admin), *_of_history(recent, stale_ms)]
+        view = View(
+            "overview",
+            concerns=sorted(dict.fromkeys(concerns), key=lambda each: ("bad", "warn", "note").index(each.level)),
+            is_judged=None not in (cluster, stale_ms, recent),
+            cluster=cluster if ask.caller.is_admin else None,
+            stale_ms=stale_ms,
+            trends=trends,
+            failures=failures,
+            upcoming=upcoming,
+            spans=STEPS,
+        )
+        return Result(200, view)
+
+    async def _read_cluster(self, _: None) -> _Cluster:
+        count = await self._backend.partition_count()
+        partitions = self._backend.kafka(lambda: read_partitions(self._backend.settings, count))
+        return _Cluster(*await asyncio.gather(self._backend.overview(), partitions))
+
+    async def _read_staleness(self, _: None) -> int:
+        progress, began_ms = await self._backend.history(History.progress), now_ms()
+        oldest_ms = await self._backend.kafka(lambda: oldest_unstored_ms(self._backend.settings, progress))
+        return 0 if oldest_ms is None else max(0, began_ms - oldest_ms)
+
+    async def _read_trends(self, key: tuple[str | None, Span]) -> Trends:
+        tenant, (steps, step_ms) = key[0], STEPS[key[1]]
+        first_ms = (now_ms() // step_ms - steps + 1) * step_ms
+        counts = await self._backend.history(lambda history: history.activity(tenant, first_ms, step_ms))
+        return Trends(first_ms, step_ms, steps, counts)
+
+    async def _read_failures(self, tenant: str | None) -> list[FailureRow]:
+        return (await self._backend.history(lambda history: history.failures(tenant, None, _FAILURES))).items
+
+    async def _read_upcoming(self, tenant: str | None) -> Upcoming:
+        return await self._backend.history(lambda history: read_upcoming(history, tenant, now_ms()))
+
+
+def _of_cluster(cluster: _Cluster | Problem | None, is_admin: bool) -> Iterator[_Concern]:
+    if isinstance(cluster, Problem):
+        yield _Concern("bad", cluster.details.detail)
+    if not isinstance(cluster, _Cluster):
+        return
+    if not cluster.overview.reports:
+        yield _Concern("bad", "no scheduler agent answers, so tasks are waiting or late")
+    elif silent := cluster.silent():
+        share = f"{len(silent)} of {len(cluster.partitions)} partitions"
+        yield _Concern("bad", f"no agent answers for {share}, so their tasks are waiting or late")
+    for queue in cluster.overview.queues() if is_admin else ():
+        waited_ms = 0 if queue.oldest_due_at is None else cluster.overview.now_ms - queue.oldest_due_at
+        due = f"{counted(queue.due, 'task')} due"
+        if queue.is_paused:
+            yield _Concern("warn" if queue.due else "note", f"the queue `{queue.queue}` is paused, with {due}")
+        elif waited_ms > _LATE_MS:
+            yield _Concern("bad", f"the queue `{queue.queue}` is {format_duration(waited_ms)} behind, with {due}")
+
+
+def _of_history(recent: Trends | Problem | None, stale_ms: int | Problem | None) -> Iterator[_Concern]:
+    lately = f"in the last {_RECENT_MINUTES} minutes"
+    if isinstance(recent, Problem):
+        yield _Concern("warn", recent.details.detail)
+    elif recent is not None:
+        if recent.is_later_than(_LATE_MS, _RECENT_MINUTES):
+            yield _Concern("warn", f"over 1% of runs were more than {format_duration(_LATE_MS)} late {lately}")
+        if failed := sum(recent.of("failed")[-_RECENT_MINUTES:]):
+            yield _Concern("note", f"{counted(failed, 'attempt')} failed {lately}")
+    if isinstance(stale_ms, int) and stale_ms > _STALE_MS:
+        advice = "so charts and lists are out of date; see that `dueline history` runs"
+        yield _Concern("warn", f"history is {format_duration(stale_ms)} behind, {advice}")

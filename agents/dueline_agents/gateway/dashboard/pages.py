@@ -1,0 +1,56 @@
+"""What pages are made of."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+from msgspec import Struct
+
+from dueline_agents.gateway.access import Caller
+from dueline_agents.gateway.config import Scope
+from dueline_agents.gateway.exchange import Ask, Result, Route
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.gateway.queries import NoQuery
+
+T = TypeVar("T")
+Handle = Callable[[Ask[Any]], Awaitable[Result]]
+
+
+class View:
+    def __init__(self, template: str, /, **context: Any) -> None:
+        self.template, self.context = template, context
+
+
+def page(path: str, handle: Handle, query: type[Struct], scope: Scope = "read") -> Route:
+    return Route("GET", path, handle, scope, {}, query=query)
+
+
+def action(path: str, handle: Handle, query: type[Struct] = NoQuery, scope: Scope | None = "write") -> Route:
+    return Route("POST", path, handle, scope, {}, query=query)
+
+
+def see_other(address: str, cookie: str | None = None) -> Result:
+    return Result(303, None, {"Location": address, **({"Set-Cookie": cookie} if cookie else {})})
+
+
+def link(path: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def task_link(caller: Caller | None, tenant: str, task_id: str, **query: object) -> str:
+    is_own = caller is not None and tenant == caller.key.tenant
+    return link(f"/tasks/{quote(task_id, safe='')}", tenant=None if is_own else tenant, **query)
+
+
+async def or_problem(part: Awaitable[T]) -> T | Problem:
+    """For a part of a page whose failure leaves the rest useful."""
+    try:
+        return await part
+    except Problem as problem:
+        return problem
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

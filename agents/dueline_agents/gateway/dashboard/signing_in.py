@@ -1,0 +1,66 @@
+"""A browser keeps its key in a cookie, which only the dashboard's routes accept."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Final
+from urllib.parse import quote
+
+from dueline_agents.gateway.access import Caller, identify
+from dueline_agents.gateway.config import Key, digest_of
+from dueline_agents.gateway.dashboard.pages import View, action, see_other
+from dueline_agents.gateway.exchange import Ask, Result, Route
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.gateway.queries import NoQuery, read_query
+from dueline_topics import Code
+from dueline_topics.limits import KIB
+
+STRANGER: Final = Caller(Key("", scopes=frozenset()))
+
+_COOKIE: Final = "dueline_key"
+_ON_THIS_SITE: Final = re.compile(r"/(?![/\\])[!-~]*")
+
+
+class _SignIn(NoQuery):
+    key: str = ""
+    then: str = "/"
+
+
+def visitor(keys: Mapping[str, Key], route: Route, headers: Mapping[str, str], cookies: Mapping[str, str]) -> Caller:
+    if route.method != "GET" and _is_from_another_site(headers):
+        raise Problem(Code.FORBIDDEN, "another site's page cannot act here")
+    if route.scope is None:
+        return STRANGER
+    return identify(keys, {"authorization": f"Bearer {cookies.get(_COOKIE, '')}", **headers})
+
+
+def form(then: str, *, was_wrong: bool = False) -> View:
+    return View("sign_in", then=then, was_wrong=was_wrong)
+
+
+def routes(keys: Mapping[str, Key]) -> list[Route]:
+    async def sign_in(ask: Ask[NoQuery]) -> Result:
+        given = read_query(ask.body, _SignIn, "form")
+        then = given.then if _ON_THIS_SITE.fullmatch(given.then) else "/"
+        if digest_of(key := given.key.strip()) not in keys:
+            return Result(401, form(then, was_wrong=True))
+        return see_other(then, _cookie(key, ask))
+
+    async def sign_out(ask: Ask[NoQuery]) -> Result:
+        return see_other("/", f"{_cookie('', ask)}; Max-Age=0")
+
+    both = (action("/sign-in", sign_in, scope=None), action("/sign-out", sign_out, scope=None))
+    return [replace(each, bytes_max=16 * KIB) for each in both]
+
+
+def _cookie(key: str, ask: Ask[NoQuery]) -> str:
+    """`Lax`, so that a link from an alert opens signed in. No GET changes anything."""
+    secure = "; Secure" * ask.headers.get("origin", "").startswith("https:")
+    return f"{_COOKIE}={quote(key, safe='')}; Path=/; HttpOnly; SameSite=Lax{secure}"
+
+
+def _is_from_another_site(headers: Mapping[str, str]) -> bool:
+    """A browser sends one of these headers with every form, and no page can forge them."""
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] != "same-origin"
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")

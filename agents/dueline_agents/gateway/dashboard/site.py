@@ -1,0 +1,91 @@
+"""Serves the pages and their files."""
+
+from collections.abc import Mapping
+from functools import partial
+from hashlib import blake2b
+from importlib.resources import files
+from typing import Any, Final
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from litestar.handlers import HTTPRouteHandler
+from litestar.response.base import ASGIResponse
+
+from dueline_agents.gateway.access import Caller
+from dueline_agents.gateway.dashboard import actions, lists, signing_in, task_page, words
+from dueline_agents.gateway.dashboard.overview import OverviewPage
+from dueline_agents.gateway.dashboard.pages import View, link, now_ms, task_link
+from dueline_agents.gateway.door import AnyRequest, Door, fixed, response
+from dueline_agents.gateway.exchange import Result, Route
+from dueline_agents.gateway.problems import Problem
+
+_HEADERS: Final = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    # With `no-referrer`, browsers would hide a form's origin from its own site.
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_FILES: Final = {"dashboard.css": "text/css", "dashboard.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_FOR_GOOD: Final = {"Cache-Control": "max-age=31536000, immutable"}
+
+
+class Dashboard:
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._files = {name: files(__package__).joinpath("static", name).read_bytes() for name in _FILES}
+        self._templates = Environment(
+            loader=PackageLoader(__package__),
+            autoescape=True,
+            undefined=StrictUndefined,
+            auto_reload=False,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters |= words.FILTERS
+        self._templates.globals |= {
+            "version": blake2b(b"".join(self._files.values()), digest_size=4).hexdigest(),
+            "namespace_name": door.backend.settings.namespace,
+            "has_keys": bool(door.keys),
+            "link": link,
+        }
+
+    def handlers(self) -> list[HTTPRouteHandler]:
+        overview, entrances = OverviewPage(self._door.backend), signing_in.routes(self._door.keys)
+        routes = (overview.route(), *lists.ROUTES, *task_page.ROUTES, *actions.ROUTES, *entrances)
+        return [
+            *(self._door.handler(route, self._respond) for route in routes),
+            *(fixed(f"/static/{name}", self._files[name], kind, _FOR_GOOD) for name, kind in _FILES.items()),
+        ]
+
+    def error_page(self, problem: Problem) -> tuple[bytes, dict[str, str]]:
+        return self._render(View("error", problem=problem.details)), _HEADERS | problem.headers
+
+    async def _respond(self, route: Route, request: AnyRequest, headers: Mapping[str, str]) -> ASGIResponse:
+        caller = query = None
+        try:
+            caller = signing_in.visitor(self._door.keys, route, headers, request.cookies)
+            ask = await self._door.admit(caller, route, request, headers)
+            query = ask.query
+            result = await route.handle(ask)
+        except Problem as problem:
+            view = View("error", problem=problem.details)
+            if problem.details.status == 401:
+                view = signing_in.form(_address_of(request) if route.method == "GET" else "/")
+            result = Result(problem.details.status, view, problem.headers)
+        caller = None if caller is signing_in.STRANGER else caller
+        body = self._render(result.body, caller, query) if isinstance(result.body, View) else b""
+        return response(result.status, body, "text/html", _HEADERS | (result.headers or {}))
+
+    def _render(self, view: View, caller: Caller | None = None, query: Any = None) -> bytes:
+        shared = {
+            "visitor": caller,
+            "query": query,
+            "tenant": getattr(query, "tenant", None),
+            "task_link": partial(task_link, caller),
+            "now": now_ms(),
+        }
+        return self._templates.get_template(f"{view.template}.html").render(shared | view.context).encode()
+
+
+def _address_of(request: AnyRequest) -> str:
+    return b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"]))).decode("latin-1")

@@ -1,0 +1,123 @@
+// Every page works without this script. It keeps them fresh, and shows times in the viewer's zone.
+
+const REFRESH_MS = 3000;
+const PENDING_MS = 500;
+const PATIENCE_MS = 15000;
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const hour = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const day = { day: "numeric", month: "short", ...hour };
+const formats = {
+  hour: new Intl.DateTimeFormat(undefined, hour),
+  day: new Intl.DateTimeFormat(undefined, day),
+  full: new Intl.DateTimeFormat(undefined, { weekday: "short", year: "numeric", second: "2-digit", ...day }),
+};
+const toggle = document.getElementById("live");
+const offline = document.getElementById("offline");
+
+function localise(root) {
+  for (const time of root.querySelectorAll("time")) {
+    time.textContent = formats[time.dataset.style].format(new Date(time.dateTime));
+    time.title = time.dateTime;
+  }
+  for (const input of root.querySelectorAll("[data-zone]")) input.defaultValue = zone;
+}
+
+const idOf = (node) => node.getAttribute?.("id") ?? null;
+
+// It changes nodes in place, so that focus, selections, scrolling and typed text outlast an update.
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  let next = old.firstChild;
+  const dropUntil = (end) => {
+    while (next !== end) {
+      const dropped = next;
+      next = next.nextSibling;
+      dropped.remove();
+    }
+  };
+  for (const wanted of [...fresh.childNodes]) {
+    let twin = next;
+    while (twin && idOf(wanted) !== null && idOf(twin) !== idOf(wanted)) twin = twin.nextSibling;
+    if (twin?.nodeName === wanted.nodeName && idOf(twin) === idOf(wanted)) {
+      dropUntil(twin);
+      next = twin.nextSibling;
+      morph(twin, wanted);
+    } else {
+      old.insertBefore(wanted, next);
+    }
+  }
+  dropUntil(null);
+}
+
+async function refresh() {
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const region = document.querySelector("[data-live]");
+  if (response.status === 401 || (response.ok && !region)) return location.replace(location.href.split("#")[0]);
+  if (!region) return;
+  if (!response.ok) throw new Error(page.querySelector("#problem p")?.textContent ?? "The gateway failed.");
+  localise(page);
+  morph(region, page.getElementById(region.id));
+}
+
+async function keepFresh() {
+  for (;;) {
+    const wait = document.querySelector("[data-pending]") ? PENDING_MS : REFRESH_MS;
+    await new Promise((resolve) => setTimeout(resolve, wait));
+    if (document.hidden || toggle.ariaPressed === "false") continue;
+    try {
+      await refresh();
+      offline.hidden = true;
+    } catch (error) {
+      const cause = error.name === "Error" ? error.message : "The gateway does not answer.";
+      if (offline.hidden) offline.textContent = `${cause} This page has been out of date since ${formats.hour.format()}.`;
+      offline.hidden = false;
+    }
+  }
+}
+
+localise(document);
+document.getElementById("zone").textContent = zone;
+
+// These say what was just done, which a reload or a shared link should not repeat.
+const address = new URL(location.href);
+for (const [name, value] of [...address.searchParams]) {
+  if (value === "" || name === "done" || name === "fresh") address.searchParams.delete(name);
+}
+history.replaceState(null, "", address);
+
+if (toggle && document.querySelector("[data-live], [data-retry]")) {
+  toggle.hidden = false;
+  toggle.addEventListener("click", () => {
+    toggle.ariaPressed = String(toggle.ariaPressed === "false");
+  });
+  keepFresh();
+}
+
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    const menu = document.querySelector(".menu[open]");
+    menu?.removeAttribute("open");
+    menu?.firstElementChild.focus();
+  } else if (event.key === "/" && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    const search = document.querySelector("[type=search]");
+    if (search) search.focus();
+    else location.assign("/tasks");
+  }
+});

@@ -1,0 +1,68 @@
+"""One task's page."""
+
+import asyncio
+from typing import Final, Literal
+
+from dueline import Task
+from dueline.core.transitions import FINAL, WAITING
+from dueline_agents.gateway import queries
+from dueline_agents.gateway.commands import command_of
+from dueline_agents.gateway.dashboard.pages import View, or_problem, page
+from dueline_agents.gateway.exchange import Ask, Result
+from dueline_agents.gateway.problems import UNAVAILABLE, Problem
+from dueline_agents.gateway.queries import Cursor, PageQuery, position_of
+from dueline_agents.history import AttemptRow, History, Page, RunRow
+from dueline_topics import Code, State
+
+Verb = Literal["create", "run", "reschedule", "cancel", "interrupt", "retry", "trigger", "pause", "resume"]
+
+_ROWS: Final = 10
+
+
+class TaskQuery(PageQuery):
+    """`cursor` is for attempts."""
+
+    runs: Cursor | None = None
+    done: Verb | Literal["queued"] | None = None
+
+
+async def task_page(ask: Ask[TaskQuery], refusal: Problem | None = None) -> Result:
+    """It does with either the scheduler or history."""
+    get = command_of(ask.caller, {}, manual_clock=False, type="get", tenant=ask.query.tenant, task_id=ask.name)
+    name = (get.tenant, get.task_id)
+    attempts_from, runs_from = (
+        ask.query.position(queries.ATTEMPTS_CURSOR),
+        position_of(ask.query.runs, queries.RUNS_CURSOR),
+    )
+
+    def read(history: History) -> tuple[Task | None, Page[AttemptRow], Page[RunRow]]:
+        return history.task(*name), history.attempts(*name, attempts_from, _ROWS), history.runs(*name, runs_from, _ROWS)
+
+    replies, past = await asyncio.gather(or_problem(ask.backend.send([get])), or_problem(ask.backend.history(read)))
+    reply = None if isinstance(replies, Problem) else replies[0]
+    live = None if reply is None else reply.task
+    stored, attempts, runs = (None, past, None) if isinstance(past, Problem) else past
+    if (task := live or stored) is None:
+        if isinstance(past, Problem):
+            raise past
+        if reply is None:
+            raise Problem(UNAVAILABLE, "no scheduler agent answered, and history does not know this task")
+        raise Problem(Code.NOT_FOUND, f"the tenant {get.tenant} has no task {get.task_id!r}")
+    if stored is not None and stored.run_id == task.run_id and task.state in FINAL:
+        task.payload_json = stored.payload_json
+    verbs = _verbs_for(task) if live and ask.caller.can("write") else ()
+    source = "scheduler" if live else "history" if reply is not None else "history alone"
+    view = View("task", task=task, source=source, attempts=attempts, runs=runs, verbs=verbs, refusal=refusal)
+    return Result(refusal.details.status if refusal else 200, view)
+
+
+def _verbs_for(task: Task) -> tuple[Verb, ...]:
+    if task.overlap is not None:
+        toggle: Verb = "resume" if task.state == State.PAUSED else "pause"
+        return () if task.state in FINAL else ("trigger", toggle, "reschedule", "cancel")
+    if task.state in WAITING:
+        return "run", "reschedule", "cancel"
+    return ("interrupt",) if task.state == State.RUNNING else ("retry",) if task.state == State.FAILED else ()
+
+
+ROUTES: Final = (page("/tasks/{task_id}", task_page, TaskQuery),)

@@ -1,0 +1,100 @@
+"""What the API and the dashboard both do with a request, before a route sees it."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, Final
+from urllib.parse import unquote_to_bytes
+
+from litestar import Request
+from litestar.handlers import HTTPRouteHandler
+from litestar.response.base import ASGIResponse
+
+from dueline.metrics import GatewayMetrics
+from dueline.settings import Settings
+from dueline_agents.gateway.access import Caller
+from dueline_agents.gateway.backend import Backend
+from dueline_agents.gateway.config import keys_of
+from dueline_agents.gateway.exchange import Ask, Route
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.gateway.queries import read_query
+from dueline_agents.gateway.rates import Rates
+from dueline_topics import Code
+
+AnyRequest = Request[Any, Any, Any]
+Respond = Callable[[Route, AnyRequest, Mapping[str, str]], Awaitable[ASGIResponse]]
+"""It gets the request's headers too."""
+
+_ALWAYS: Final = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+class Door:
+    def __init__(self, settings: Settings) -> None:
+        """Raises `ConfigError`. It needs neither Kafka nor a database to start."""
+        self.keys = keys_of(settings)
+        self._rates = Rates(settings)
+        self.backend = Backend(settings)
+        self._request_time = GatewayMetrics().request_time
+
+    def handler(self, route: Route, respond: Respond) -> HTTPRouteHandler:
+        async def handle(request: AnyRequest) -> ASGIResponse:
+            began_s = time.perf_counter()
+            headers = {name.decode(): value.decode("latin-1") for name, value in request.scope["headers"]}
+            answer = await respond(route, request, headers)
+            self._request_time.labels(route.handle.__name__, answer.status_code).observe(time.perf_counter() - began_s)
+            return answer
+
+        return HTTPRouteHandler(typed(route.path), http_method=route.method, status_code=200)(handle)  # type: ignore[arg-type]
+
+    async def admit(self, caller: Caller, route: Route, request: AnyRequest, headers: Mapping[str, str]) -> Ask[Any]:
+        """No body is read before its sender has been let in."""
+        charge = partial(self._rates.charge, caller.key)
+        if route.is_metered:
+            await charge(1)
+        if route.scope is not None:
+            caller.require(route.scope)
+        query = read_query(request.scope["query_string"], route.query)
+        name = _name_in(request.scope["raw_path"], route)
+        body = await _read_body(request, int(headers.get("content-length", 0)), route.bytes_max)
+        return Ask(self.backend, caller, name, query, headers, body, charge)
+
+
+def response(status: int, body: bytes, media_type: str, headers: Mapping[str, str] | None = None) -> ASGIResponse:
+    return ASGIResponse(body=body, status_code=status, media_type=media_type, headers={**_ALWAYS, **(headers or {})})
+
+
+def fixed(path: str, body: bytes, media_type: str, headers: Mapping[str, str] | None = None) -> HTTPRouteHandler:
+    """It needs no key."""
+
+    async def handle() -> ASGIResponse:
+        return response(200, body, media_type, headers)
+
+    return HTTPRouteHandler(path, http_method=["GET", "HEAD"])(handle)
+
+
+def typed(path: str) -> str:
+    return path.replace("}", ":str}")
+
+
+def _name_in(raw_path: bytes, route: Route) -> str:
+    """From the path as it was sent, since the router tidies and decodes it in ways that could name another task."""
+    segments = raw_path.removesuffix(b"/").split(b"/")
+    if len(segments) != route.path.removesuffix("/").count("/") + 1:
+        raise Problem(Code.INVALID, "the path has an empty part, or an id with a `/`")
+    before, has_name, _ = route.path.partition("{")
+    try:
+        return unquote_to_bytes(segments[before.count("/")]).decode() if has_name else ""
+    except UnicodeDecodeError:
+        raise Problem(Code.INVALID, "the path is not UTF-8") from None
+
+
+async def _read_body(request: AnyRequest, announced_bytes: int, bytes_max: int) -> bytes:
+    body = bytearray()
+    if announced_bytes <= bytes_max:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > bytes_max:
+                break
+        else:
+            return bytes(body)
+    raise Problem(Code.TOO_LARGE, f"the body has more than {bytes_max:,} bytes")
