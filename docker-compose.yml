@@ -1,33 +1,34 @@
-# The whole system, with a worker for one of the examples. From the host, Kafka is at localhost:9092 and the API at
+# The whole system, with a worker for one of the examples. From the host, Kafka is at localhost:9092 and the dashboard at
 # localhost:8080. docs/operations.md says how to give the gateway its first key.
 name: dueline
 
-x-dueline: &dueline
-  build: .
-  environment:
-    DUELINE_BROKERS: kafka:19092
+x-settings: &settings
+  DUELINE_BROKERS: kafka:19092
+  DUELINE_METRICS_HOST: 0.0.0.0
+  DUELINE_METRICS_PORT: 9100
 
-x-scheduler: &scheduler
-  <<: *dueline
-  command: [scheduler]
-  environment:
-    DUELINE_BROKERS: kafka:19092
-    DUELINE_ALLOW_TOPICS: ${DUELINE_ALLOW_TOPICS:-}
+x-server: &server
+  build: .
+  environment: *settings
   restart: unless-stopped
-  stop_grace_period: 30s
+  stop_grace_period: 40s
   depends_on:
     init:
       condition: service_completed_successfully
   healthcheck:
-    # Healthy while this container's own agent is a member of the group.
-    test: [CMD-SHELL, 'dueline status | grep -q "scheduler.$$(grep -Eo "[0-9a-f]{12}" agent.json)"']
+    test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://localhost:9100/readyz')"]
     interval: 15s
-    timeout: 15s
-    retries: 3
+    timeout: 10s
     start_period: 15s
 
+x-scheduler: &scheduler
+  <<: *server
+  command: [scheduler]
+  environment:
+    <<: *settings
+    DUELINE_ALLOW_TOPICS: ${DUELINE_ALLOW_TOPICS:-}
+
 x-stores: &stores
-  DUELINE_BROKERS: kafka:19092
   DUELINE_DATABASE: postgresql://dueline:${POSTGRES_PASSWORD:-dueline}@postgres/dueline
   DUELINE_ATTEMPTS_DATABASE: ${DUELINE_ATTEMPTS_DATABASE:-}
 
@@ -62,8 +63,8 @@ services:
       retries: 12
 
   init:
-    <<: *dueline
-    command: [init, --partitions, "4"]
+    build: .
+    command: [init, --partitions, "4", --brokers, "kafka:19092"]
     depends_on:
       kafka:
         condition: service_healthy
@@ -79,42 +80,29 @@ services:
       - scheduler-2:/var/lib/dueline
 
   worker:
-    <<: *dueline
+    <<: *server
     command: [worker, "reservation_hold:app"]
     working_dir: /app
     volumes:
       - ./examples:/app:ro
-    restart: unless-stopped
-    stop_grace_period: 40s
-    depends_on:
-      init:
-        condition: service_completed_successfully
 
   runner:
-    <<: *dueline
+    <<: *server
     command: [runner]
     environment:
-      DUELINE_BROKERS: kafka:19092
+      <<: *settings
       DUELINE_WEBHOOK_SECRET: ${DUELINE_WEBHOOK_SECRET:-}
       DUELINE_ALLOW_HOSTS: ${DUELINE_ALLOW_HOSTS:-}
-    restart: unless-stopped
-    stop_grace_period: 40s
-    depends_on:
-      init:
-        condition: service_completed_successfully
 
   history:
-    <<: *dueline
+    <<: *server
     command: [history]
-    environment: *stores
-    restart: unless-stopped
-    depends_on:
-      init:
-        condition: service_completed_successfully
+    environment:
+      <<: [*settings, *stores]
 
   gateway:
-    <<: *dueline
-    command: [gateway, --host, 0.0.0.0, --redis, "redis://redis"]
+    build: .
+    command: [gateway, --host, 0.0.0.0, --brokers, "kafka:19092", --redis, "redis://redis"]
     environment:
       <<: *stores
       DUELINE_CONFIG: /run/secrets/keys

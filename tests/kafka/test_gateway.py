@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 from dueline_agents.local import LocalBroker, free_port
-from tests.support.api import Api, exactly, path_of, start_gateway, start_history
-from tests.support.processes import eventually, has_ended, run_dueline
+from tests.support.api import Api, exactly, new_key, path_of, start_gateway, start_history
+from tests.support.processes import eventually, has_ended
 from tests.support.stage import Stage
 
 HOUR_MS = 3_600_000
@@ -23,13 +23,6 @@ checks.positive_data_acceptance.enabled = false
 include-path = "/v1/batch"
 checks.negative_data_rejection.enabled = false
 """
-
-
-def new_key(*flags):
-    made = run_dueline("key", *flags)
-    with Path("dueline.toml").open("a") as file:
-        file.write(made.stdout)
-    return made.stderr.split()[-1]
 
 
 def problem(response):
@@ -97,7 +90,7 @@ def test_a_tasks_life_over_http(stage, monkeypatch):
     for foreign in ({"Origin": "https://other.test"}, {"Host": "rebound.test"}):
         assert problem(api.post("/v1/tasks", json={}, headers=foreign)) == (403, "forbidden")
     assert 'route="create_task",status="201"' in api.get("/metrics").text
-    assert "/v1/tasks/{task_id}/executions" in api.get("/", follow_redirects=True).text
+    assert "/v1/tasks/{task_id}/executions" in api.get("/docs").text
 
     agent.stop()
     assert (api.create("unanswered").status_code, problem(api.get(path_of("held")))) == (202, (503, "unavailable"))

@@ -16,6 +16,7 @@ from alembic.migration import MigrationContext
 
 from dueline import ConfigError
 from dueline.settings import Settings
+from dueline_agents.gateway.dashboard.upcoming import read_upcoming
 from dueline_agents.history import History, TaskFilter, queries, schema
 from dueline_agents.history.batch import Batch
 from dueline_agents.history.databases import database_at
@@ -163,6 +164,7 @@ def test_digits_survive_and_no_record_stops_a_batch(open_history):
 
 def test_filters_agree_with_a_plain_search_however_few_rows_a_page_may_scan(open_history, monkeypatch):
     monkeypatch.setattr(queries, "_SCAN_MAX", 7)
+    monkeypatch.setattr(queries, "_TENANTS_MAX", 1)
     story, chance, rows = Story(), Random(2), []
     for number in range(60):
         choices = {
@@ -235,3 +237,31 @@ def test_a_database_of_format_1_opens_whole():
         tasks, [latest, often], [attempts, repeated], runs = contents(history)
     assert (len(tasks), latest.payload, often.cron, len(repeated), len(runs)) == (3, "again", "@daily", 5, 5)
     assert [each.state for each in attempts] == ["succeeded", "succeeded", "failed", "lost"]
+
+
+def test_trends_count_a_record_once_however_often_it_is_read(open_history):
+    events, history = eventful_story().events, open_history()
+    for _ in range(2):
+        for offset, event in enumerate(events):
+            write(history, [event], Place(0, offset, event["at"]))
+    counts = history.activity(None, T - DAY, 30 * DAY)
+    assert [counts[0, each] for each in ("added", "started", "failed")] == [8, 10, 2]
+    assert (history.activity("default", T - DAY, 30 * DAY), history.activity("other", 0, DAY)) == (counts, {})
+    for tenant in (None, "default"):
+        failures = every(lambda *page, tenant=tenant: history.failures(tenant, *page), 1)
+        assert [(each.attempt, each.state) for each in failures] == [(2, "failed"), (1, "retry_wait")]
+    assert history.failures("other", None, 9).items == []
+
+
+def test_what_is_coming_up_counts_one_offs_and_each_time_of_a_schedule(open_history):
+    story, midnight = Story(), (T // DAY + 1) * DAY
+    for number, after_ms in enumerate([0, HOUR - 1, HOUR, DAY, 5]):
+        story.send("schedule", f"once-{number}", execute_at=midnight + after_ms)
+    story.send("cancel", "once-4")
+    story.send("schedule", "theirs", tenant="other", execute_at=midnight)
+    story.send("schedule", "cron", cron="0,30 5 * * *", timezone="Asia/Tokyo")
+    story.send("schedule", "interval", every_ms=HOUR // 4, start_at=midnight + 2 * HOUR, end_at=midnight + 3 * HOUR)
+    write(history := open_history(), story.events)
+    for tenant, first_hour in [("default", 2), (None, 3)]:
+        hours = read_upcoming(history, tenant, midnight).hours
+        assert {hour: count for hour, count in enumerate(hours) if count} == {0: first_hour, 1: 1, 2: 4, 3: 1, 20: 2}

@@ -3,11 +3,12 @@
 import json
 import re
 from decimal import Decimal
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 
-from tests.support.processes import DUELINE
+from tests.support.processes import DUELINE, run_dueline
 
 
 def path_of(task_id, suffix=""):
@@ -37,6 +38,13 @@ class Api(httpx.Client):
             if page["next_cursor"] is None:
                 return items
             query["cursor"] = page["next_cursor"]
+
+
+def new_key(*flags):
+    made = run_dueline("key", *flags)
+    with Path("dueline.toml").open("a") as file:
+        file.write(made.stdout)
+    return made.stderr.split()[-1]
 
 
 def start_gateway(stage, *flags):

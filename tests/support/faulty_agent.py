@@ -1,7 +1,8 @@
 """`python -m tests.support.faulty_agent POINT SIGNAL [--anonymous] scheduler ...`
 
 A real agent that sends itself a signal, once, at a chosen point of a transaction that emits executions. With
---anonymous it leaves its name out of the group's offsets, so that only the group can fence it.
+--anonymous it leaves its name out of the group's offsets, so that only the group can fence it. With REFUSAL for the
+signal, it meets the error of a group that has moved on, and so must abort.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import os
 import signal
 import sys
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from dueline_agents.cli import main
 from dueline_agents.scheduler import publisher
@@ -24,6 +25,8 @@ def reach(here):
     if here == point and emitting_transactions >= 2:
         point = None
         print("Fault", file=sys.stderr, flush=True)
+        if signal_name == "REFUSAL":
+            raise KafkaException(KafkaError(KafkaError.ILLEGAL_GENERATION))
         os.kill(os.getpid(), signal.Signals[signal_name])
 
 

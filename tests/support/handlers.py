@@ -73,3 +73,11 @@ async def exit_in_a_subtask():
 def fail_once(run: Run):
     note(run)
     assert run.attempt > 1
+
+
+@app.handler()
+def fail_until_mended(text: str):
+    logging.info("about to fail with %s", text)
+    if not Path("mended").exists():
+        raise ValueError(text)
+    return text

@@ -54,7 +54,7 @@ def test_the_compose_file_is_valid():
         subprocess.check_output([*compose, "--profile", "cassandra", "config", "--format", "json"], cwd=ROOT)
     )["services"]
     for name, service in services.items():
-        assert name in ("init", "worker", "runner", "history") or {"healthcheck", "restart"} <= service.keys()
+        assert name == "init" or {"healthcheck", "restart"} <= service.keys()
         if "build" in service:
             assert_is_valid_usage(service["command"])
     volumes = [

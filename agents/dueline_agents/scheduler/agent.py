@@ -86,6 +86,8 @@ class Agent:
             self._queues.want([DEFAULT_QUEUE, OFFERS + DEFAULT_QUEUE])
             self._seats = Seats(self._settings, folder, cluster, background, self._publisher, self._queues)
             stack.callback(self._seats.close)
+            if self._meter:
+                stack.callback(self._meter.stand_down)
             while not (stop.is_set() or self._seats.group.expulsion.has_happened()):
                 watchdog.feed()
                 self._pulse.beat(self._seats.hindrance())

@@ -68,6 +68,13 @@ class Meter:
             now_ms = max((seat.now_ms() for seat in running.values()), default=0)
             self._sample_queues([each for part in reports for each in part or ()], now_ms)
 
+    def stand_down(self) -> None:
+        """Out of its group, an agent has no partitions, and its last samples would hide that."""
+        metrics = self._metrics
+        for gauge in (metrics.partitions, metrics.layout, metrics.lag, metrics.lag_time):
+            gauge.values = {}
+        self._sample_queues([], 0)
+
     def _sample_queues(self, reports: list[QueueReport], now_ms: int) -> None:
         for report in reports:
             report.queue = self._label(report.queue)

@@ -22,8 +22,9 @@ STEPS: Final[dict[Span, tuple[int, int]]] = {
 }
 """How many there are, and how long each is."""
 
+_FEW_SECONDS: Final = range(1_000, MINUTE_MS)
 _LATENESS: Final = (
-    *(f"≤ {format_duration(each, exact=True)}" for each in LATENESS_BOUNDS_MS),
+    *(f"≤ {each / 1000:g}s" if each in _FEW_SECONDS else f"≤ {format_duration(each)}" for each in LATENESS_BOUNDS_MS),
     f"> {format_duration(LATENESS_BOUNDS_MS[-1])}",
 )
 
@@ -71,7 +72,7 @@ class Trends:
 
     def lateness_chart(self) -> Chart:
         """Its scale is the ranks of the bounds, which is near to a logarithmic one."""
-        shares = {("99% of runs", "bar pale"): 0.99, ("Half of them", "bar main"): 0.5}
+        shares = {("p99", "bar pale"): 0.99, ("Median", "bar main"): 0.5}
         ranks = {key: [self._rank(share, [step]) for step in range(self.steps)] for key, share in shares.items()}
         top = max(4, 2 * math.ceil(max(map(max, ranks.values())) / 2))
         return _chart(self.first_ms, self.step_ms, {**ranks}, top, _lateness_at)
