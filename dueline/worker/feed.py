@@ -58,7 +58,7 @@ class Feed:
         self.is_wanted = False
         """While this is false, the worker stays out of the group."""
         self.is_cut_off = False
-        """From when it is put out of the group until it is a member again."""
+        """True while it is out of the group, and Kafka does not answer."""
         self.shares: dict[int, Share] = {}
         self._queue = queue
         self._topic = settings.names.offers(queue)
@@ -101,6 +101,7 @@ class Feed:
                 held = [each for message in (first, *consumer.consume(1_000, 0)) if (each := self._hold(message))]
                 self._events.post(self._on_offers, held)
             if time.monotonic() >= commit_at_s:
+                self.is_cut_off = not (consumer.memberid() or self._reaches_kafka(consumer))
                 commit_at_s = time.monotonic() + _COMMIT_S
                 if offsets := self._offsets(list(self.shares.values())):
                     consumer.commit(offsets=offsets, asynchronous=True)
@@ -131,8 +132,15 @@ class Feed:
             if share.next_offset is not None
         ]
 
+    def _reaches_kafka(self, consumer: Consumer) -> bool:
+        """A queue has no group until its first task has made its topic."""
+        try:
+            consumer.list_topics(self._topic, _COMMIT_S)
+        except KafkaException:
+            return False
+        return True
+
     def _gain(self, _: Consumer, partitions: list[TopicPartition]) -> None:
-        self.is_cut_off = False
         self.shares = self.shares | {each.partition: Share(self._queue, each.partition) for each in partitions}
 
     def _revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:

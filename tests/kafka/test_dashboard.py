@@ -55,7 +55,7 @@ def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(sta
     tab.press("Create")
     tab.sees("payload", "#refusal")
     expect(tab.page.locator("[name=payload]")).to_have_value(HOSTILE)
-    tab.fill(payload=f'{{"text": "{HOSTILE}"}}')
+    tab.fill(payload=f'"{HOSTILE}"')
     tab.press("Create")
     tab.sees("It waits for its time")
     assert client.get(HOSTILE_ID).execute_at == datetime(2099, 3, 1, tzinfo=UTC).timestamp() * 1000
@@ -121,7 +121,7 @@ def test_someone_on_call_sees_what_is_wrong_and_mends_it(stage, open_tab):
     tab, client = open_tab(url), stage.client
     failed = [f"pay-{number:02}" for number in range(60)]
     for task_id in (*failed, "other"):
-        client.schedule(task_id, payload={"text": "no card"}, wait=False, **ONCE)
+        client.schedule(task_id, payload="no card", wait=False, **ONCE)
     stage.schedule_many(7, start_ms=600_000)
     stage.schedule_many(5, prefix="u", start_ms=7_200_000)
 
@@ -136,11 +136,8 @@ def test_someone_on_call_sees_what_is_wrong_and_mends_it(stage, open_tab):
         expect(tab.page.locator("#charts path")).to_have_count(6)
 
     tab.lists("/tasks?prefix=other", ["other"])
-    tab.page.keyboard.press("/")
-    tab.page.keyboard.press("Control+A")
-    tab.page.keyboard.type("pay-\tF\n")
-    tab.page.keyboard.press("Escape")
-    tab.press("Search")
+    for key in ("/", "Control+A", *"pay-", "Tab", "F", "Tab", "Enter"):
+        tab.page.keyboard.press(key)
     expect(tab.page).to_have_url("/tasks?prefix=pay-&state=failed")
     tab.follow("Next page")
     tab.lists(tab.page.url, failed[50:])

@@ -91,9 +91,11 @@ def test_a_topic_that_is_deleted_in_mid_flow_holds_only_its_own_messages(stage):
 
 
 def test_a_topic_that_passes_the_check_and_still_refuses_is_left_alone(stage):
-    topic = create(stage, "strict", message_timestamp_before_max_ms=0)
-    agent = stage.init(1).start_agent("a", "--allow-topic", "*")
-    stage.client.schedule("refused", target=Message(topic), every=0.02)  # One may pass, within its millisecond.
+    topic, stricter = (create(stage, f"strict{ms}", message_timestamp_before_max_ms=ms) for ms in (60_000, 0))
+    agent = stage.init(1).start_agent("a", "--allow-topic", "*", fault=["messages", "STALE"])
+    for task_id, each in [("refused", topic), ("held", stricter)]:
+        stage.client.schedule(task_id, target=Message(each))
+    agent.await_log(f"{stricter} could refuse Kafka's own end of a transaction")
     agent.await_log(f"Kafka keeps refusing messages to {topic}")
     stage.assert_each_fired_once(stage.schedule_many(20))
     assert stage.client.get("refused").waiting_for == "topic"

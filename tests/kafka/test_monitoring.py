@@ -41,9 +41,7 @@ def test_metrics_equal_the_true_counts_of_a_known_run(stage, monkeypatch):
     stage.producer.produce(stage.names.commands, astray, "astray", 1 - partition_of("astray", 2))
     stage.producer.flush()
     client.schedule("mended", handler="fail_once", retry=Retry(initial_ms=0))
-    client.schedule(
-        "broken", handler="fail_until_mended", payload={"text": "x"}, retry=Retry(max_attempts=3, initial_ms=0)
-    )
+    client.schedule("broken", handler="fail_until_mended", payload="x", retry=Retry(max_attempts=3, initial_ms=0))
     assert [client.wait(each).state for each in ("mended", "broken")] == ["succeeded", "failed"]
     client.pause_queue("held")
     stage.schedule_many(7, prefix="held", queue="held")

@@ -2,7 +2,7 @@
 
 A real agent that sends itself a signal, once, at a chosen point of a transaction that emits executions. With
 --anonymous it leaves its name out of the group's offsets, so that only the group can fence it. With REFUSAL for the
-signal, it meets the error of a group that has moved on, and so must abort.
+signal, it meets the error of a group that has moved on, and so must abort. `messages STALE` dates tasks' messages 1970.
 """
 
 import contextlib
@@ -48,6 +48,8 @@ class FaultyProducer:
             self._emits = True
             emitting_transactions += 1
             reach("before_sending")
+        if point == "messages" and topic.startswith("shop-"):
+            keywords["timestamp"] = 1
         self._producer.produce(topic, *arguments, **keywords)
 
     def send_offsets_to_transaction(self, *arguments):

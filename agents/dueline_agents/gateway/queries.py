@@ -77,9 +77,12 @@ def read_query(text: bytes, kind: type[Q], what: str = "query") -> Q:
     if len(given := dict(pairs)) < len(pairs):
         raise Problem(Code.INVALID, f"the {what} has a parameter twice")
     try:
-        return convert(given, kind, strict=False)
+        query = convert(given, kind, strict=False)
     except ValidationError as error:
         raise Problem(Code.INVALID, f"in the {what}: {str(error).removeprefix('Object contains ')}") from None
+    if nulls := [name for name in given if getattr(query, name) is None]:
+        raise Problem(Code.INVALID, f"in the {what}: `{nulls[0]}` cannot be null; leave it out")
+    return query
 
 
 def listing(page: Page[T], view: Callable[[T], V]) -> Listing[V]:

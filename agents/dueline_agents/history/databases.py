@@ -55,7 +55,7 @@ class Database(ABC):
 
     @abstractmethod
     def upsert(self, connection: Connection, table: Table, merge: Merge, rows: Sequence[tuple[Any, ...]]) -> None:
-        """No two rows may have the same key."""
+        """Once for a table in a transaction. No two rows may have the same key."""
 
     @abstractmethod
     def _lock(self, connection: Connection) -> None: ...

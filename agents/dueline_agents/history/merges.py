@@ -41,10 +41,6 @@ def keep_first(insert: Insert) -> Insert:
     return insert.on_conflict_do_nothing()
 
 
-def overwrite(insert: Insert) -> Insert:
-    return insert.on_conflict_do_update(index_elements=insert.table.primary_key, set_=_others(insert))
-
-
 def add(insert: Insert) -> Insert:
     total = {"amount": schema.activity.c.amount + insert.excluded.amount}
     return insert.on_conflict_do_update(index_elements=schema.activity.primary_key, set_=total)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, update
 
 from dueline_agents.history import merges, schema
 from dueline_agents.history.databases import Database
@@ -33,7 +33,9 @@ def add(database: Database, connection: Connection, records: Sequence[tuple[Plac
             total.update(counts)
     for (_, minute_ms, measure), count in list(total.items()):
         total[ALL_TENANTS, minute_ms, measure] += count
-    database.upsert(connection, schema.progress, merges.overwrite, list(map(tuple, reached.values())))
+    for number, offset, at_ms in reached.values():
+        its_row = update(schema.progress).where(schema.progress.c.partition == number)
+        connection.execute(its_row.values(offset=offset, written_at=at_ms))
     if total:
         database.upsert(connection, schema.activity, merges.add, [(*key, total[key]) for key in sorted(total)])
 

@@ -14,6 +14,9 @@ Finding = Opening | str
 """How it is open, or why it is not."""
 
 _UNWRITABLE: Final = "Kafka's ACLs do not let this agent write to {}"
+# Kafka checks the age of a transaction's marker too. It never resends one that is refused, and the agent is stuck.
+_AGE_MAX: Final = "message.timestamp.before.max.ms"
+_AGE_MS_MIN: Final = 60_000
 
 log = logging.getLogger("dueline.scheduler")
 
@@ -45,6 +48,8 @@ def _of_messages(cluster: Cluster, name: str, existing: set[str]) -> Finding:
         return f"{name} does not exist, or Kafka's ACLs hide it from this agent"
     if not topic.is_writable:
         return _UNWRITABLE.format(name)
+    if int(topic.config.get(_AGE_MAX, _AGE_MS_MIN)) < _AGE_MS_MIN:
+        return f"{name} could refuse Kafka's own end of a transaction; set its {_AGE_MAX} to {_AGE_MS_MIN} or more"
     return Opening(int(topic.config["max.message.bytes"]), needs_key="compact" in topic.config["cleanup.policy"])
 
 

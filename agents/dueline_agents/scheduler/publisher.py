@@ -1,5 +1,6 @@
 """Publishes a cycle's outboxes in one Kafka transaction."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -24,6 +25,8 @@ TRANSACTION_TIMEOUT_S: Final = 10.0
 _CONNECT_STEP_S: Final = 0.5
 _GROUP_MOVED_ON: Final = {KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS}
 _encode: Final = json.Encoder().encode
+
+log = logging.getLogger("dueline.scheduler")
 
 
 class TransactionFailed(Exception):
@@ -76,6 +79,7 @@ class Publisher:
             if denied := denial(error, f"the transactional id {self._agent}"):
                 raise denied from None
             if not error.retriable() or time.monotonic() - self._made_at_s > TRANSACTION_TIMEOUT_S:
+                log.warning("Kafka does not let this agent begin transactions yet: %s", error.str())
                 self.reset()
                 time.sleep(_CONNECT_STEP_S)
 
