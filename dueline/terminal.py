@@ -9,3 +9,7 @@ def printable(text: str) -> str:
 def cause_of(error: str | None) -> str:
     """An error's last line, which is where a traceback has its cause."""
     return (error or "").strip().rpartition("\n")[2][:300]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

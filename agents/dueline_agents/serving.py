@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from dueline.settings import Settings
-from dueline.worker import Worker
+
+if TYPE_CHECKING:
+    from dueline.worker import Worker
 
 CONCURRENCY: Final = 16
 WEBHOOK_CONCURRENCY: Final = 256
 SCRIPT_CONCURRENCY: Final = 8
 
 
-def run_workers(workers: Sequence[Worker], stop: threading.Event, grace_s: float) -> None:
+def run_workers(workers: Sequence["Worker"], stop: threading.Event, grace_s: float) -> None:
     first, *others = (partial(worker.run, stop, grace_s) for worker in workers)
     with beside(stop, others):
         first()

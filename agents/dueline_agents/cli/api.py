@@ -5,7 +5,8 @@ from msgspec import json
 
 from dueline.logs import log_to_stderr
 from dueline.settings import Settings
-from dueline_agents.cli.options import NAME, all_of, log_option, monitoring_options, with_settings
+from dueline_agents.cli.options import NAME, all_of, json_option, log_option, monitoring_options, with_settings
+from dueline_agents.cli.output import print_json
 from dueline_agents.gateway.config import digest_of, new_key
 from dueline_agents.signals import stop_on_signals
 from dueline_topics.names import DEFAULT_TENANT
@@ -62,14 +63,20 @@ def gateway(settings: Settings, host: str, port: int, processes: int) -> None:
     help="May be repeated.",
 )
 @click.option("--rate", type=click.IntRange(1), default=1_000, show_default=True, help="Commands and reads a second.")
+@json_option
 @with_settings
-def key(settings: Settings, tenant: str, scopes: tuple[str, ...], rate: int) -> None:
+def key(settings: Settings, tenant: str, scopes: tuple[str, ...], rate: int, as_json: bool) -> None:
     """Make a key for the gateway, and print its entry for dueline.toml.
 
-    The key itself goes to standard error, so that the entry can be appended to the file.
+    The key itself goes to standard error, so that the entry can be appended to the file. With --json, one object
+    has both.
     """
-    click.echo(f"The key, which is shown only now: {(secret := new_key())}", err=True)
+    secret = new_key()
     entry = {"sha256": digest_of(secret), "tenant": tenant, "scopes": sorted(set(scopes)), "rate_per_second": rate}
+    if as_json:
+        print_json({"key": secret, **entry})
+        return
+    click.echo(f"The key, which is shown only now: {secret}", err=True)
     click.echo("\n[[gateway.keys]]")
     for name, value in entry.items():
         click.echo(f"{name} = {json.format(json.encode(value), indent=0).decode()}")

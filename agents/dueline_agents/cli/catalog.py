@@ -31,7 +31,7 @@ SECTIONS: Final = {
         ),
         "import": Listing(
             "importing",
-            "Schedule the tasks in a CSV, TSV or JSON Lines file, or a crontab.",
+            "Schedule tasks from a table, JSON Lines or a crontab.",
             "dueline import tasks.csv --timezone Europe/Berlin --dry-run",
             "dueline import tasks.csv --date-order dmy --ignore-column Notes",
             "crontab -l | dueline import - --scripts-dir scripts --timezone UTC",
@@ -118,7 +118,7 @@ SECTIONS: Final = {
         ),
         "gateway": Listing(
             "api",
-            "Serve the HTTP API.",
+            "Serve the HTTP API and the dashboard.",
             "dueline gateway --database sqlite:///history.db",
             "dueline gateway --host 0.0.0.0 --processes 4 --config gateway.toml",
         ),

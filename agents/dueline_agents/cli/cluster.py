@@ -7,11 +7,12 @@ from typing import Final
 
 import click
 
-from dueline.durations import format_duration
+from dueline.durations import format_distance, format_duration
 from dueline.settings import Settings
+from dueline.terminal import counted
 from dueline_agents import scaling
 from dueline_agents.cli.options import PARTITIONS, json_option, with_settings
-from dueline_agents.cli.output import counted, on_terminal, print_json, print_table, progress_bar, shown_time
+from dueline_agents.cli.output import on_terminal, print_json, print_table, progress_bar, shown_time
 from dueline_agents.overview import Resize
 from dueline_agents.status import Status, read_status
 from dueline_topics.times import format_time
@@ -114,9 +115,11 @@ def _held(partitions: list[int]) -> str:
 
 
 def _since(at_ms: int | None, report: Status) -> str:
-    if at_ms is not None and on_terminal():
+    if at_ms is None:
+        return ""
+    if on_terminal():
         return shown_time(at_ms)
-    return "" if at_ms is None else f"{format_time(at_ms)}, {format_duration(max(0, (report.now or 0) - at_ms))} ago"
+    return f"{format_time(at_ms)}, {format_distance(min(0, at_ms - (report.now or 0)))}"
 
 
 COMMANDS = (status, scale)

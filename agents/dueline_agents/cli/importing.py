@@ -16,8 +16,9 @@ from dueline.client.encoding import given
 from dueline.client.link import Link, block_on
 from dueline.errors import DeliveryError, NoAnswer
 from dueline.settings import Settings
+from dueline.terminal import counted
 from dueline_agents.cli.options import DURATION, NAME, Parsed, json_option, with_settings
-from dueline_agents.cli.output import counted, one_line, print_json, print_line, progress_bar
+from dueline_agents.cli.output import one_line, print_json, print_line, progress_bar
 from dueline_agents.importing import DATE_ORDERS, FORMATS, Options, Plan, Remark
 from dueline_topics.commands import OnConflict
 from dueline_topics.texts import choices

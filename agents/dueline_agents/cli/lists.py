@@ -13,6 +13,7 @@ from msgspec import DecodeError, Raw, Struct, json
 
 from dueline import DuelineError
 from dueline.settings import Settings
+from dueline.terminal import cause_of
 from dueline_agents.cli.options import NAME, all_of, json_option, with_settings
 from dueline_agents.cli.output import on_terminal, print_json, print_table, shown_time
 from dueline_topics import State
@@ -20,7 +21,6 @@ from dueline_topics.records import decode_exactly
 from dueline_topics.times import parse_time
 
 _PAGE = 1_000
-_CELL_CHARS = 200
 
 _reading = all_of(
     click.option(
@@ -109,12 +109,12 @@ def _show(items: Iterator[Raw], columns: tuple[str, ...], as_json: bool) -> None
 
 
 def _cell(name: str, value: object) -> str | int:
-    """Of a long text, the last line: that of a traceback has its cause."""
     if isinstance(value, int):
         return value
-    if isinstance(value, str) and name.endswith("_at") and on_terminal():
-        return shown_time(parse_time(value, manual_clock=True))
-    return "" if value is None else str(value).rstrip("\n").rpartition("\n")[2][:_CELL_CHARS]
+    text = str(value or "")
+    if text and name.endswith("_at") and on_terminal():
+        return shown_time(parse_time(text, manual_clock=True))
+    return cause_of(text) if name.endswith("error") else text
 
 
 COMMANDS = (list_tasks, executions)

@@ -13,12 +13,11 @@ from typing import Final
 import click
 from msgspec import Raw, json
 
-from dueline.durations import format_duration
+from dueline.durations import format_distance
 from dueline.terminal import printable
 from dueline_topics.limits import TIME_MIN_MS
 from dueline_topics.times import format_time
 
-_YEAR_MS: Final = 31_557_600_000
 # A table in a pipe is never wrapped.
 _PIPE_WIDTH: Final = 100_000
 
@@ -58,10 +57,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(width=None if is_for_people else _PIPE_WIDTH, force_terminal=is_for_people).print(table)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def shown_time(time_ms: int, *, is_stamp: bool = False) -> str:
     """RFC 3339 in UTC; but on a terminal, local time and how far off it is. A stamp has milliseconds instead."""
     if not on_terminal() or time_ms < TIME_MIN_MS:  # A manual clock's times are on no calendar.
@@ -73,12 +68,7 @@ def shown_time(time_ms: int, *, is_stamp: bool = False) -> str:
 
 
 def from_now(time_ms: int) -> str:
-    ahead_ms = round(time_ms / 1000 - time.time()) * 1000
-    if not ahead_ms:
-        return "now"
-    span_ms = abs(ahead_ms)
-    span = f"{span_ms // _YEAR_MS:,} years" if span_ms >= 2 * _YEAR_MS else format_duration(span_ms)
-    return f"in {span}" if ahead_ms > 0 else f"{span} ago"
+    return format_distance(time_ms - time.time_ns() // 1_000_000)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The commands that run servers. They import what they need late, because it is optional."""
+"""The commands that run servers. They import what they need late, because it is optional or slow to load."""
 
 import contextlib
 import logging
@@ -15,7 +15,6 @@ import click
 from dueline import App
 from dueline.logs import log_to_stderr
 from dueline.settings import Settings
-from dueline.worker import AppWork, Worker, load_app
 from dueline_agents.cli.options import (
     DURATION,
     NAME,
@@ -25,8 +24,6 @@ from dueline_agents.cli.options import (
     settings_among,
     with_settings,
 )
-from dueline_agents.monitoring import monitored
-from dueline_agents.provisioning import provision
 from dueline_agents.serving import CONCURRENCY, SCRIPT_CONCURRENCY, WEBHOOK_CONCURRENCY, run_agent, run_workers
 from dueline_topics.names import DEFAULT_QUEUE
 
@@ -74,6 +71,8 @@ _processes_and_grace = all_of(
 @with_settings
 def scheduler(settings: Settings) -> None:
     """Run a scheduler agent. Start more to share the partitions."""
+    from dueline_agents.monitoring import monitored
+
     if settings.state_dir is None:
         raise click.UsageError("give this agent a folder with --state-dir or DUELINE_STATE_DIR")
     with monitored(settings) as stop:
@@ -96,8 +95,11 @@ def dev(
 
     Webhooks may call loopback, and messages may go to any topic.
     """
+    from dueline.worker import load_app
     from dueline_agents.development import run_everything, settings_for_development
     from dueline_agents.gateway.server import listen
+    from dueline_agents.monitoring import monitored
+    from dueline_agents.provisioning import provision
 
     app = load_app(reference) if reference else None
     settings = settings_for_development(settings if app is None else _settings_of(app), data_dir)
@@ -149,6 +151,7 @@ def runner(
     grace: timedelta,
 ) -> None:
     """Call webhooks and run scripts. DUELINE_WEBHOOK_SECRET signs the requests."""
+    from dueline_agents.monitoring import monitored
     from dueline_agents.runner import workers_of_runner
 
     with monitored(settings) as stop:
@@ -174,11 +177,10 @@ def runner(
 def worker(
     settings: Settings, reference: str, queues: tuple[str, ...], concurrency: int, processes: int, grace: timedelta
 ) -> None:
-    """Run an app's handlers. MODULE is looked for in the current folder first.
+    """Run an app's handlers. MODULE is looked for in the current folder first."""
+    from dueline.worker import AppWork, Worker, load_app
+    from dueline_agents.monitoring import monitored
 
-    \b
-    dueline worker tasks:app --queue default --queue mail
-    """
     app = load_app(reference)
     settings = _settings_of(app)
     if not app.queues().intersection(queues):
@@ -194,6 +196,7 @@ def demo(settings: Settings) -> None:
     """Watch a few tasks be scheduled, moved, canceled and emitted on a real broker."""
     from dueline_agents.cluster import Cluster
     from dueline_agents.demo import run_demo
+    from dueline_agents.provisioning import provision
 
     log_to_stderr(settings, logging.WARNING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -10,6 +10,7 @@ from msgspec import DecodeError, json
 from dueline import ConfigError
 from dueline.logs import log_to_stderr
 from dueline.settings import Settings
+from dueline.terminal import cause_of
 from dueline_agents import provisioning
 from dueline_agents.cli.options import NAME, PARTITIONS, json_option, with_settings
 from dueline_agents.cli.output import one_line, print_json, print_line, shown_time, stop_when_unread
@@ -104,7 +105,7 @@ def _describe(record: Execution | Event | Rejection) -> str:
         return f"{where}  {record.error.code}: {record.error.message}  {(record.command or '')[:200]}"
     name = record.task_id if record.tenant == DEFAULT_TENANT else f"{record.tenant}/{record.task_id}"
     if isinstance(record, Event):
-        cause = (record.error or "").strip().rpartition("\n")[2]
+        cause = cause_of(record.error)
         return f"{shown_time(record.at, is_stamp=True)}  {name}  {record.type}: {record.state}  {cause}".rstrip()
     payload = "" if record.payload_json == NO_PAYLOAD else f"  {one_line(record.payload_json)}"
     return f"{shown_time(record.dispatched_at, is_stamp=True)}  {name}  priority {record.priority}{payload}"

@@ -8,7 +8,7 @@ from markupsafe import Markup, escape
 from msgspec import Raw, json
 
 from dueline.durations import format_distance, format_duration
-from dueline.terminal import cause_of
+from dueline.terminal import cause_of, counted
 from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.queries import cursor_of
 from dueline_topics.commands import NO_PAYLOAD
@@ -31,10 +31,6 @@ def in_zone(time_ms: int, zone: str = "UTC") -> str:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def pretty(value: Raw | str | None) -> str:
