@@ -24,6 +24,14 @@ class _Commands(click.Group):
         command.epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in listing.examples)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if error.possibilities:
+                raise
+            ctx.fail(f"No such option here: {error.option_name}. A command's flags go after its name.")
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import shlex
 import stat
 import sys
 from functools import partial
@@ -20,6 +21,7 @@ from dueline.terminal import counted
 from dueline_agents.cli.options import DURATION, NAME, Parsed, json_option, with_settings
 from dueline_agents.cli.output import one_line, print_json, print_line, progress_bar
 from dueline_agents.importing import DATE_ORDERS, FORMATS, Options, Plan, Remark
+from dueline_topics import Code
 from dueline_topics.commands import OnConflict
 from dueline_topics.texts import choices
 from dueline_topics.zones import zone_named
@@ -88,7 +90,7 @@ def import_file(settings: Settings, path: str, dry_run: bool, folder: Path | Non
         if dry_run and as_json:
             _print_commands(plan)
         _sum_up(plan, folder, dry_run, as_json)
-    if plan.refused:
+    if plan.refusals:
         sys.exit(1)
 
 
@@ -132,19 +134,22 @@ def _print_commands(plan: Plan) -> None:
 
 
 def _sum_up(plan: Plan, folder: Path | None, dry_run: bool, as_json: bool) -> None:
+    refused = plan.refusals.total()
     if as_json and not dry_run:
-        print_json({"tasks": plan.tasks, "due": plan.due, "refused": plan.refused, "scripts": sorted(plan.scripts)})
+        print_json({"tasks": plan.tasks, "due": plan.due, "refused": refused, "scripts": sorted(plan.scripts)})
         return
-    tasks, scripts = counted(plan.tasks - plan.refused, "task"), counted(len(plan.scripts), "script")
+    tasks, scripts = counted(plan.tasks - refused, "task"), counted(len(plan.scripts), "script")
     words = [f"Would import {tasks}." if dry_run else f"Imported {tasks}."]
-    if plan.refused:
-        words.append(f"The scheduler refused {counted(plan.refused, 'row')}.")
-    if plan.due:
+    if plan.due and refused < plan.tasks:
         words.append(f"{counted(plan.due, 'row')} {'is' if plan.due == 1 else 'are'} already due.")
+    if refused:
+        words.append(f"The scheduler refused {counted(refused, 'row')}.")
+    if Code.ALREADY_EXISTS in plan.refusals:
+        words.append("To replace tasks whose ids are taken, give --on-conflict replace.")
     if plan.scripts and dry_run:
         words.append(f"Would write {scripts}.")
     elif plan.scripts:
-        words.append(f"Read the {scripts} in {folder}, and give that folder to `dueline runner --scripts-dir`.")
+        words.append(f"Read the {scripts} written, then start: dueline runner --scripts-dir {shlex.quote(str(folder))}")
     print_line(" ".join(words), err=as_json)
 
 

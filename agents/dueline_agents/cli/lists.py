@@ -17,10 +17,13 @@ from dueline.terminal import cause_of
 from dueline_agents.cli.options import NAME, all_of, json_option, with_settings
 from dueline_agents.cli.output import on_terminal, print_json, print_table, shown_time
 from dueline_topics import State
+from dueline_topics.names import DEFAULT_TENANT
 from dueline_topics.records import decode_exactly
 from dueline_topics.times import parse_time
 
 _PAGE = 1_000
+# Left blank on a terminal, where a column of nothing else would take room from ids and times.
+_USUAL = (("tenant", DEFAULT_TENANT), ("attempt", 0))
 
 _reading = all_of(
     click.option(
@@ -109,6 +112,8 @@ def _show(items: Iterator[Raw], columns: tuple[str, ...], as_json: bool) -> None
 
 
 def _cell(name: str, value: object) -> str | int:
+    if on_terminal() and (name, value) in _USUAL:
+        return ""
     if isinstance(value, int):
         return value
     text = str(value or "")

@@ -30,7 +30,8 @@ def explained(ctx: click.Context) -> Iterator[None]:
     except BrokenPipeError:
         raise  # click ends quietly.
     except OSError as error:
-        raise click.ClickException(str(error)) from None
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        raise click.ClickException(cause) from None
     except ModuleNotFoundError as error:
         extra = _EXTRAS_OF_MODULES.get(error.name or "") or _EXTRAS_OF_COMMANDS.get(ctx.invoked_subcommand or "")
         if extra is None or any(each.name == "load_app" for each in traceback.extract_tb(error.__traceback__)):

@@ -7,8 +7,7 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Final
+from collections.abc import Callable, Iterator, Sequence
 
 import click
 from msgspec import Raw, json
@@ -17,9 +16,6 @@ from dueline.durations import format_distance
 from dueline.terminal import printable
 from dueline_topics.limits import TIME_MIN_MS
 from dueline_topics.times import format_time
-
-# A table in a pipe is never wrapped.
-_PIPE_WIDTH: Final = 100_000
 
 
 def on_terminal() -> bool:
@@ -39,22 +35,32 @@ def print_line(text: str, *, err: bool = False) -> None:
     click.echo(printable(text), err=err)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """On a terminal, numbers line up on the right, and a long cell is folded rather than cut."""
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A pipe gets a line for each row, however long."""
+    if on_terminal():
+        _draw_table(header, rows)
+        return
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for cells in lines:
+        click.echo("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def _draw_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Numbers line up on the right, a long cell is folded rather than cut, and an empty column is left out."""
     from rich.console import Console
-    from rich.table import Column, Table
+    from rich.table import Table
     from rich.text import Text
 
-    is_for_people = on_terminal()
-    table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
-    for row in rows:
-        cells = []
-        for column, cell in zip(table.columns, row, strict=True):
-            if is_for_people and isinstance(cell, int):
-                column.justify, cell = "right", f"{cell:,}"
-            cells.append(Text(printable(str(cell))))
-        table.add_row(*cells)
-    Console(width=None if is_for_people else _PIPE_WIDTH, force_terminal=is_for_people).print(table)
+    table, columns = Table(box=None, pad_edge=False), []
+    for name, *cells in zip(header, *rows, strict=True):
+        if any(cell != "" for cell in cells):
+            has_numbers = any(isinstance(cell, int) for cell in cells)
+            table.add_column(name, overflow="fold", justify="right" if has_numbers else "left")
+            columns.append([Text(f"{cell:,}" if isinstance(cell, int) else printable(str(cell))) for cell in cells])
+    for row in zip(*columns, strict=True):
+        table.add_row(*row)
+    Console(force_terminal=True).print(table)
 
 
 def shown_time(time_ms: int, *, is_stamp: bool = False) -> str:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from dueline_agents.importing.entries import Entry, Lines, Options, Remark, Unreadable, quoted, warning
-from dueline_agents.importing.scripts import name_for, script_for
+from dueline_agents.importing.scripts import SCRIPT_BYTES_MAX, name_for, script_for
 from dueline_topics import Code
 from dueline_topics.names import SCRIPTS_QUEUE
 from dueline_topics.zones import zone_named
 
 COMMANDS_MAX: Final = 10_000
+VARIABLES_MAX: Final = 200
 
 _VARIABLE: Final = re.compile(r"""(["']?)([A-Za-z_]\w*)\1[ \t]*=[ \t]*(.*)""", re.ASCII)
 # To cronie, a `-` in front means that the run is not logged.
@@ -45,6 +46,7 @@ def read_crontab(lines: Lines, options: Options, *, has_users: bool) -> Iterator
                 raise ValueError("the line has a zero byte; if the file is UTF-16, give --encoding utf-16-le")
             if match := _VARIABLE.fullmatch(text):
                 variables[match[2]] = _value(match[2], match[3])
+                _check_size(number, variables)
             elif not (match := _JOB.fullmatch(text)):
                 raise ValueError("the line is neither NAME=value, nor five fields of time and a command")
             elif match[1].lower() == "@reboot":
@@ -69,6 +71,13 @@ def _value(name: str, text: str) -> str:
     if name == "CRON_TZ" and value:
         zone_named(value[:100])
     return value
+
+
+def _check_size(line: int, variables: dict[str, str]) -> None:
+    """Every script below has them all, so the rest of the file is not worth reading."""
+    if len(variables) > VARIABLES_MAX or sum(map(len, variables.values())) > SCRIPT_BYTES_MAX:
+        cause = f"a crontab can have {VARIABLES_MAX} variables, of {SCRIPT_BYTES_MAX:,} bytes in all; source a file"
+        raise Unreadable(line, cause, Code.TOO_LARGE)
 
 
 def _user_and_command(text: str, has_users: bool) -> tuple[str | None, str]:

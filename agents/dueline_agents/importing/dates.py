@@ -7,13 +7,14 @@ from typing import Final
 
 from dueline_agents.importing.entries import Options, quoted
 from dueline_agents.importing.numbers import read_number
-from dueline_topics.zones import on_the_clock, zone_named
+from dueline_topics.zones import day_in, on_the_clock, zone_named
 
 DATE_ORDERS: Final = ("dmy", "mdy", "ymd")
 
 _MONTH_NAMES: Final = "january february march april may june july august september october november december"
 _MONTHS: Final = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, None)}
 _AS_ON_THE_WIRE: Final = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)")
+_USUAL: Final = re.compile(r"20\d\d-\d\d-\d\d(?:[T ](?:[01]\d|2[0-3]):\d\d(?::\d\d)?)?", re.ASCII)
 _COMPACT: Final = re.compile(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)")
 _SPELLED: Final = re.compile(
     r"""
@@ -38,6 +39,8 @@ def read_time(text: str, timezone: str | None, options: Options) -> str | int | 
     """As the wire takes it. A date alone means its midnight."""
     if _AS_ON_THE_WIRE.fullmatch(text):
         return text
+    if timezone and (time_ms := _usual_time(text, timezone)):
+        return time_ms
     spelled = _COMPACT.sub(r"\1-\2-\3T\4:\5:\6", " ".join(unicodedata.normalize("NFKC", text[:100]).split()))
     if match := _SPELLED.fullmatch(spelled):
         try:
@@ -50,6 +53,19 @@ def read_time(text: str, timezone: str | None, options: Options) -> str | int | 
     if int(number) in _SERIAL_DAYS and not options.manual_clock:
         raise ValueError(f"{quoted(text)} looks like a spreadsheet's count of days; format the column as a date")
     return number
+
+
+def _usual_time(text: str, timezone: str) -> int | None:
+    """A short cut, since reading times is most of a large file's cost. It leaves every doubt to the long way."""
+    if not _USUAL.fullmatch(text):
+        return None
+    try:
+        wall = datetime.fromisoformat(text)
+        day = day_in(zone_named(timezone), wall.date())
+    except ValueError:
+        return None
+    seconds = day.old_midnight + wall.hour * 3600 + wall.minute * 60 + wall.second
+    return seconds * 1000 if day.change_at is None else None
 
 
 def _wall(match: re.Match[str], order: str | None) -> datetime:

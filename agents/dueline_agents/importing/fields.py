@@ -11,6 +11,7 @@ from dueline_agents.importing.columns import Column, Kind
 from dueline_agents.importing.dates import read_time
 from dueline_agents.importing.entries import Options, quoted
 from dueline_agents.importing.numbers import read_number
+from dueline_topics.limits import TARGET_BYTES_MAX
 from dueline_topics.zones import zone_named
 
 _TIMES: Final = ("execute_at", "start_at", "end_at")
@@ -71,6 +72,12 @@ def _json(text: str, _: Options) -> Raw:
         raise ValueError(f"""{error}. Write JSON, such as {{"id": 7}}, or "text" in straight quotes""") from None
 
 
+def _words(text: str, options: Options) -> Raw | list[str]:
+    if len(text) > TARGET_BYTES_MAX:  # shlex takes quadratic time.
+        raise ValueError(f"it has {len(text):,} characters; the limit on a whole target is {TARGET_BYTES_MAX:,} bytes")
+    return _json(text, options) if text.startswith("[") else shlex.split(text)
+
+
 def _duration(text: str, _: Options) -> int:
     try:
         return milliseconds(parse_duration(text))
@@ -92,5 +99,5 @@ _READERS: Final[dict[Kind, Callable[[str, Options], Any]]] = {
     Kind.MILLISECONDS: _milliseconds,
     Kind.DURATION: _duration,
     Kind.JSON: _json,
-    Kind.WORDS: lambda text, options: _json(text, options) if text.startswith("[") else shlex.split(text),
+    Kind.WORDS: _words,
 }

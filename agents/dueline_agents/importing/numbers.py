@@ -13,7 +13,7 @@ _NUMBER: Final = re.compile(
     r"(?P<whole>[+-]?(?:[1-9]\d{0,2}(?P<mark>[,. '])\d{3}(?:(?P=mark)\d{3})*|\d*))(?:(?P<point>[.,])(?P<rest>\d+))?",
     re.ASCII,
 )
-_SHORTENED: Final = re.compile(r"[+-]?[\d.,]+[Ee][+-]?\d+")
+_SCIENTIFIC: Final = re.compile(r"[+-]?\d(?:[.,](?P<rest>\d+))?[Ee](?P<power>[+-]?\d{1,2})", re.ASCII)
 _TYPOGRAPHY: Final = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 
 
@@ -22,10 +22,14 @@ def read_number(text: str, decimal_comma: bool) -> int | float:
     if _PLAIN.fullmatch(text):
         return int(text)
     spelled = unicodedata.normalize("NFKC", text.strip()).translate(_TYPOGRAPHY)
-    match = _NUMBER.fullmatch(spelled) if len(spelled) <= _CHARS_MAX else None
-    if not match or not spelled[-1:].isdigit() or (match["mark"] and match["mark"] == match["point"]):
-        if len(spelled) <= _CHARS_MAX and _SHORTENED.fullmatch(spelled):
+    if len(spelled) > _CHARS_MAX:
+        raise ValueError(f"{quoted(text)} is too long for a number")
+    if match := _SCIENTIFIC.fullmatch(spelled):
+        if int(match["power"]) > len(match["rest"] or ""):
             raise ValueError(f"{quoted(text)} may have lost digits; format the column to show them all")
+        return _plain(Decimal(spelled.replace(",", ".")))
+    match = _NUMBER.fullmatch(spelled)
+    if not match or not spelled[-1:].isdigit() or (match["mark"] and match["mark"] == match["point"]):
         raise ValueError(f"{quoted(text)} is not a number")
     whole, mark, rest = match.group("whole", "mark", "rest")
     if mark and rest is None and whole.count(mark) == 1:
@@ -36,5 +40,8 @@ def read_number(text: str, decimal_comma: bool) -> int | float:
             )
         if mark == "," and decimal_comma:
             whole, rest = whole.split(",")
-    number = Decimal(f"{whole.replace(mark, '') if mark else whole}.{rest or 0}")
+    return _plain(Decimal(f"{whole.replace(mark, '') if mark else whole}.{rest or 0}"))
+
+
+def _plain(number: Decimal) -> int | float:
     return int(number) if number == int(number) else float(number)

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
 from pathlib import Path
@@ -34,7 +35,8 @@ class Plan(contextlib.ExitStack):
 
     def __init__(self, options: Options, tell: Callable[[Remark], None]) -> None:
         super().__init__()
-        self.tasks = self.due = self.faults = self.refused = 0
+        self.tasks = self.due = self.faults = 0
+        self.refusals: Counter[str] = Counter()
         self.scripts: dict[str, Script] = {}
         self._options = options
         self._tell = tell
@@ -63,7 +65,7 @@ class Plan(contextlib.ExitStack):
             nonlocal sent
             for reply in replies:
                 if reply is not None and reply.error is not None:
-                    self.refused += 1
+                    self.refusals[reply.error.code] += 1
                     self._tell(Remark(int(reply.command_id or 0), reply.error.message, reply.error.code))
             on_progress(sent := sent + len(replies))
 
