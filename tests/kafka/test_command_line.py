@@ -1,5 +1,10 @@
+import contextlib
 import json
+import os
+import pty
 import re
+import subprocess
+from pathlib import Path
 
 from tests.support.processes import DUELINE, eventually
 
@@ -63,5 +68,29 @@ def test_status_and_commands_say_when_no_agent_is_running(stage):
     assert (listed["name"] in agent.log, listed["partitions"]) == (True, [0, 1, 2, 3])
     assert stage.client.schedule("unwanted", handler="nobody", execute_at=1_000_000_000_000)
     table = stage.cli("status")
-    assert re.search(r"\ndefault +0 +1 +0 +0 +2001-09-09T01:46:40.000Z, \d+d\w* ago", table.stdout), table.stdout
+    assert re.search(r"\ndefault +0 +1 +0 +0 +2001-09-09T01:46:40.000Z, \d+ years ago", table.stdout), table.stdout
     assert (table.returncode, "0, 1, 2, 3" in table.stdout, stage.names.changelog in table.stdout) == (0, True, True)
+    assert " \n" not in table.stdout
+
+
+def on_terminal(stage, *words):
+    """What a terminal in Tokyo is sent, without its colours and moves."""
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TZ": "JST-9", "TERM": "xterm", "COLUMNS": "100"}
+    command, shown = [*DUELINE, *words, *stage.flags], b""
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # Linux's way to say that the other end is closed.
+            while data := os.read(ours, 65_536):
+                shown += data
+    os.close(ours)
+    assert process.returncode == 0, shown
+    return re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", shown.decode())
+
+
+def test_a_terminal_gets_local_times_tables_and_a_progress_bar(stage):
+    stage.init(1).start_agent()
+    Path("tasks.csv").write_text("id,execute_at\n" + "".join(f"t{n},2999-01-31T09:00:00Z\n" for n in range(1_200)))
+    assert re.search(r"━ Sent 1,200 of 1,200.*Imported 1,200 tasks", on_terminal(stage, "import", "tasks.csv"), re.S)
+    assert re.search(r"2999-01-31 18:00:00 JST \(in \d+ years\)", on_terminal(stage, "get", "t0"))
+    assert re.search(r"Waiting  Due  Running  Failed\s+default    1,200    0", on_terminal(stage, "status"))

@@ -1,12 +1,22 @@
-"""An ordinary mistake gets a message and the right exit status."""
+"""An ordinary mistake gets a message and the right exit status; and help, completion and JSON are there."""
 
+import json
 import logging
+import os
+import re
+import shlex
+import subprocess
+import sys
+from hashlib import sha256
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from dueline_agents.cli import main
+from dueline_agents.cli.catalog import LISTINGS
 from dueline_agents.local import free_port
+from tests.support.processes import DUELINE
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +46,11 @@ def run(line):
         ("schedule a --lease 5s", "needs a `target`"),
         ("init --print --check", "not both"),
         ("init --partitions 0", "range"),
+        ("shedule a", "Did you mean schedule?"),
+        ("--namespace shop status", "flags go after its name"),
+        ("import missing.csv", "does not exist"),
+        ("import - --timezone Berlin", "not a time zone"),
+        ("import - --encoding hex", "not an encoding"),
     ],
 )
 def test_wrong_usage_exits_2(line, cause):
@@ -63,3 +78,43 @@ def test_init_prints_without_a_broker():
     printed = run("init --print --partitions 6 --namespace shop").stdout
     assert "--topic shop.commands --partitions 6 --replication-factor 3" in printed
     assert "--config min.insync.replicas=2" in printed
+
+
+@pytest.mark.parametrize("name", LISTINGS)
+def test_each_commands_help_ends_with_examples_that_are_valid(name):
+    Path("tasks.csv").touch()
+    examples = run(f"{name} --help").stdout.partition("Examples:\n")[2].splitlines()
+    assert examples
+    for example in examples:
+        used = [shlex.split(words) for words in re.findall(r"dueline ([^|>]+)", example)]
+        assert name in [command for command, *_ in used]
+        for command, *words in used:
+            main.get_command(None, command).make_context(command, words)
+
+
+def test_every_command_that_prints_a_result_has_json():
+    without = {name for name in LISTINGS if "--json " not in run(f"{name} --help").stdout.partition("Options:")[2]}
+    assert without == {"demo", "dev", "scheduler", "worker", "runner", "history", "gateway", "completion"}
+
+
+def test_a_key_as_json():
+    result = run("key --tenant acme --json")
+    made = json.loads(result.stdout)
+    assert (made["sha256"], made["tenant"], result.stderr) == (sha256(made["key"].encode()).hexdigest(), "acme", "")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("re", "reschedule retry resume"), ("import --dr", "--dry-run"), ("list --state pa", "paused")],
+)
+def test_bash_completes_commands_flags_and_choices(typed, offered, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    press_tab = f"COMP_WORDS=(dueline {typed}); COMP_CWORD={len(typed.split())}; _dueline_completion dueline"
+    script = f'{run("completion bash").stdout}\n{press_tab}; echo "${{COMPREPLY[@]}}"'
+    assert subprocess.check_output(["bash", "-c", script], text=True) == f"{offered}\n"
+
+
+def test_a_reader_that_leaves_a_pipe_causes_no_noise():
+    line = f"{shlex.join(DUELINE)} cron '* * * * *' --after 2030-01-01T00:00:00Z --count 1000000 | head -n 1"
+    ended = subprocess.run(line, shell=True, capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("2030-01-01T00:01:00Z\n", "")

@@ -144,7 +144,7 @@ SECTIONS: Final = {
             "Print the script that lets a shell complete commands.",
             "dueline completion bash >> ~/.bashrc",
             "dueline completion zsh >> ~/.zshrc",
-            "dueline completion fish > ~/.config/fish/completions/dueline.fish",
+            "dueline completion fish >> ~/.config/fish/config.fish",
         ),
     },
 }

@@ -149,7 +149,8 @@ def _sum_up(plan: Plan, folder: Path | None, dry_run: bool, as_json: bool) -> No
     if plan.scripts and dry_run:
         words.append(f"Would write {scripts}.")
     elif plan.scripts:
-        words.append(f"Read the {scripts} written, then start: dueline runner --scripts-dir {shlex.quote(str(folder))}")
+        runner = f"dueline runner --scripts-dir {shlex.quote(str(folder))}"
+        words.append(f"Wrote {scripts}; read {'it' if len(plan.scripts) == 1 else 'them'}, then start: {runner}")
     print_line(" ".join(words), err=as_json)
 
 

@@ -74,7 +74,9 @@ NAME: Final = Parsed("name", parse_name)
 PARTITIONS: Final = click.IntRange(1, 10_000)
 
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
-log_option: Final = click.option("--log-format", type=click.Choice(["text", "json"]), help="Of standard error.  [default: text]")
+log_option: Final = click.option(
+    "--log-format", type=click.Choice(["text", "json"]), help="Of standard error.  [default: text]"
+)
 monitoring_options: Final = all_of(
     click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve /metrics, /healthz and /readyz there."),
     click.option("--metrics-host", metavar="HOST", help="The address for --metrics-port.  [default: 127.0.0.1]"),

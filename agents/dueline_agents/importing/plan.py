@@ -119,7 +119,7 @@ class Plan(contextlib.ExitStack):
         if "task_id" in entry.fields:
             first, uses = self._spool.use_id(command.tenant, command.task_id, entry.line)
             if uses > 1:
-                raise ValueError(f"line {first} already has the id {quoted(command.task_id)}; give each row its own")
+                raise ValueError(f"the id {quoted(command.task_id)} is also on line {first}; give each row its own")
             return
         stem = entry.stem
         if stem is None:
