@@ -8,6 +8,7 @@ import click
 
 from benchmarks import (
     api_scenarios,
+    command_scenarios,
     scaling_scenarios,
     scenarios,
     schedule_scenarios,
@@ -19,7 +20,15 @@ from dueline_agents.local import LocalBroker
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for module in (scenarios, worker_scenarios, scaling_scenarios, schedule_scenarios, target_scenarios, api_scenarios)
+    for module in (
+        scenarios,
+        worker_scenarios,
+        scaling_scenarios,
+        schedule_scenarios,
+        target_scenarios,
+        api_scenarios,
+        command_scenarios,
+    )
     for scenario in module.SCENARIOS
 }
 
