@@ -36,7 +36,7 @@ def read_number(text: str, decimal_comma: bool) -> int | float:
         if mark == "." and not decimal_comma:
             raise ValueError(
                 f"{quoted(text)} may be {whole.replace('.', '')} or {float(whole):g}; "
-                "write it so, or give --decimal-comma if points part the thousands"
+                "write one of those, or give --decimal-comma if points part the thousands"
             )
         if mark == "," and decimal_comma:
             whole, rest = whole.split(",")

@@ -42,7 +42,9 @@ def read_table(lines: Lines, options: Options) -> Iterator[Entry | Remark]:
             if fields := _fields(columns, cells, options):
                 # A row of totals, or a time that was forgotten, must not become a task that runs at once.
                 if triggers and fields.keys().isdisjoint(TRIGGER_FIELDS):
-                    raise ValueError(f"`{triggers[0].name}` is empty; fill it in, or give a `delay_ms` of 0 for now")
+                    raise ValueError(
+                        f"`{triggers[0].name}` is empty; fill it in, or to run at once, give a `delay` of 0s"
+                    )
                 yield Entry(number, finish(fields, options))
         except ValueError as error:
             yield Remark(number, str(error))
