@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from dueline.durations import format_duration
+from dueline.terminal import counted
 from dueline_agents.gateway.backend import Backend
 from dueline_agents.gateway.dashboard.charts import STEPS, Span, Trends
 from dueline_agents.gateway.dashboard.fresh import Fresh
 from dueline_agents.gateway.dashboard.pages import View, now_ms, page
 from dueline_agents.gateway.dashboard.upcoming import Upcoming, read_upcoming
-from dueline_agents.gateway.dashboard.words import counted
 from dueline_agents.gateway.exchange import Ask, Result, Route
 from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.queries import OfTenant

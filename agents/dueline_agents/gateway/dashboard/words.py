@@ -8,8 +8,7 @@ from markupsafe import Markup, escape
 from msgspec import Raw, json
 
 from dueline.durations import format_distance, format_duration
-from dueline.terminal import cause_of
-from dueline.terminal import counted as counted
+from dueline.terminal import cause_of, counted
 from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.queries import cursor_of
 from dueline_topics.commands import NO_PAYLOAD
