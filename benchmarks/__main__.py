@@ -9,6 +9,7 @@ import click
 from benchmarks import (
     api_scenarios,
     command_scenarios,
+    operating_scenarios,
     scaling_scenarios,
     scenarios,
     schedule_scenarios,
@@ -28,6 +29,7 @@ SCENARIOS = {
         target_scenarios,
         api_scenarios,
         command_scenarios,
+        operating_scenarios,
     )
     for scenario in module.SCENARIOS
 }

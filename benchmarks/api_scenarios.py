@@ -21,7 +21,7 @@ from tests.support.databases import Cassandra, Postgres
 from tests.support.processes import eventually
 
 
-def _start_gateway(rig, *flags):
+def start_gateway(rig, *flags):
     gateway = rig.serve("gateway", rig.command("gateway", "--port", 0, *flags)).await_log("Listening")
     return int(re.search(r"port (\d+)", gateway.log)[1])
 
@@ -54,7 +54,7 @@ def http(rig, seconds=10):
 
     rig.start_agent()
     rig.await_applied()
-    port = _start_gateway(rig, "--database", f"sqlite:///{rig.folder}/history.db")
+    port = start_gateway(rig, "--database", f"sqlite:///{rig.folder}/history.db")
     single = asyncio.run(_post_for(seconds, port, b"/v1/tasks", one, 201, connections=256))
     batches = asyncio.run(
         _post_for(seconds, port, b"/v1/batch", lambda: [one() for _ in range(1_000)], 200, connections=4)
@@ -62,7 +62,7 @@ def http(rig, seconds=10):
     return {"POST /v1/tasks, requests/s": single, "POST /v1/batch, tasks/s": 1_000 * batches}
 
 
-def _stores(rig, store):
+def history_in(rig, store):
     stores = {"database": f"sqlite:///{rig.folder}/history.db"}
     if store == "postgresql":
         stores["database"] = rig.enter_context(Postgres()).new_url()
@@ -78,7 +78,7 @@ def _seconds_to_catch_up(rig, store, servers):
     lasts = rig.last_on_each_partition()
     for server in servers:
         server.stop()
-    history, flags = _stores(rig, store)
+    history, flags = history_in(rig, store)
     rig.serve("history", rig.command("history", *flags)).await_log("Keeping history")
     eventually(lambda: history.tasks(TaskFilter(), None, 1).items)
     started = time.perf_counter()
@@ -141,7 +141,7 @@ def pages(rig, store, count=1_000_000):
         }
         return shared | fields | {"type": "finished", "task_id": "often", "state": "succeeded", "outcome": "succeeded"}
 
-    history, flags = _stores(rig, store)
+    history, flags = history_in(rig, store)
     _fill(history, count, attempt)
     lists = {"/v1/tasks/often/executions?": (first_ms + 500 * count, "", 0), "/v1/tasks/often/runs?": (first_ms, "r-5")}
     if store != "cassandra":
@@ -158,7 +158,7 @@ def pages(rig, store, count=1_000_000):
         lists |= {
             f"/v1/tasks?{each}&": ("default", "8", "") for each in (*filters, "state=failed&queue=mail&handler=h0")
         }
-    api = rig.enter_context(Api(f"http://127.0.0.1:{_start_gateway(rig, *flags)}"))
+    api = rig.enter_context(Api(f"http://127.0.0.1:{start_gateway(rig, *flags)}"))
 
     def median_ms(url):
         return statistics.median(api.get(url).raise_for_status().elapsed.total_seconds() * 1000 for _ in range(5))
