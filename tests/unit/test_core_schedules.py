@@ -356,3 +356,9 @@ def test_the_row_does_not_grow_with_its_runs(desk):
     size = len(desk.table.get(b"tdefault/s"))
     assert len(desk.tick(T + 10_000).executions) == 990
     assert len(desk.table.get(b"tdefault/s")) == size
+
+
+def test_the_next_times_that_get_shows_are_those_that_then_fire(desk):
+    desk.ask("schedule", "s", cron="*/7 * * * *", jitter_ms=30_000, max_runs=4)
+    [foreseen] = shown(desk, T, "next_times")
+    assert (len(foreseen), foreseen) == (4, [each for at in foreseen for each in times(desk.tick(at), 0)])
