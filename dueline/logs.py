@@ -1,15 +1,21 @@
 """The servers' log."""
 
+import contextvars
 import json
 import logging
+import threading
 import time
 from typing import Final
 
+from dueline.run import Run
 from dueline.settings import Settings
 from dueline_topics.times import format_time
 
 _QUIET_S: Final = 60
 _IDS: Final = ("tenant", "task_id", "run_id", "attempt")
+
+current_run: Final = contextvars.ContextVar[Run | None]("dueline_run", default=None)
+"""The attempt that a record is logged in."""
 
 
 class _NoRepeats(logging.Filter):
@@ -35,7 +41,7 @@ class _JsonLines(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
             "exception": record.exc_info and self.formatException(record.exc_info),
-            **{name: getattr(record, name, None) for name in _IDS},
+            **{name: getattr(record, name, None) or getattr(current_run.get(), name, None) for name in _IDS},
         }
         return json.dumps({name: value for name, value in fields.items() if value is not None}, default=str)
 
@@ -56,3 +62,9 @@ def log_to_stderr(settings: Settings, level: int = logging.INFO) -> None:
     logger.propagate = False  # An app that sets up logging as it is imported would print every line again.
     logging.lastResort = stderr_handler(settings, "%(name)s: %(message)s")  # For libraries' warnings.
     logging.lastResort.setLevel(logging.WARNING)
+    threading.excepthook = _log_failure_of_thread
+
+
+def _log_failure_of_thread(failure: threading.ExceptHookArgs) -> None:
+    if isinstance(failure.exc_value, Exception):  # An exit or a cancellation is none.
+        logging.getLogger("dueline").error("A thread failed", exc_info=failure.exc_value)

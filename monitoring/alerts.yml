@@ -18,7 +18,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} partitions have no running agent, so their tasks do not fire."
+          summary: "Partitions with no running agent: {{ $value }}. Their tasks do not fire."
           runbook: docs/runbook.md#duelinepartitionsnotrunning
 
       - alert: DuelineCommandLag
@@ -55,7 +55,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.queue }} has been paused for an hour, with {{ $value }} tasks due."
+          summary: "{{ $labels.queue }} has been paused for an hour with tasks due."
           runbook: docs/runbook.md#duelinequeuepaused
 
       - alert: DuelineLeasesReaped

@@ -16,7 +16,7 @@ from typing import Final, NoReturn
 from msgspec import Raw, Struct, msgpack
 
 from dueline import tracing
-from dueline.logs import stderr_handler
+from dueline.logs import current_run, stderr_handler
 from dueline.run import Run
 from dueline.settings import Settings
 from dueline.worker.call import LogCapture, Report
@@ -110,6 +110,7 @@ class _Child:
         assert task is not None
         if self._work.can_cancel(order.target):
             self._cancelable[order.token] = task
+        current_run.set(order.run)
         attempt = self._work.attempt(order.target, Raw(order.payload), order.run, self._threads)
         report = await (_traced(attempt, order) if self._is_traced else attempt)
         self._cancelable.pop(order.token, None)

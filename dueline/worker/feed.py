@@ -137,6 +137,7 @@ class Feed:
         try:
             consumer.list_topics(self._topic, _COMMIT_S)
         except KafkaException:
+            log.warning("Waiting for Kafka, to take offers from %s", self._topic)
             return False
         return True
 

@@ -64,7 +64,7 @@ def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(sta
     tab.page.click("#reschedule summary")
     tab.fill(delay="soon")
     tab.press("Move it")
-    tab.sees("delay", "main [role=alert]")
+    tab.sees("delay", "main [role=alert] code")
     tab.page.click("#reschedule summary")
     tab.fill(delay="5h30m")
     tab.press("Move it")
@@ -112,7 +112,8 @@ def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(sta
     tab.press("Stop")
     tab.sees("canceled", "h1")
     assert tab.open("/tasks/nobody") == tab.open("/nothing") == 404
-    assert tab.open("/tasks?state=lazy") == 400
+    assert tab.open("/tasks?queue=a+b") == 400
+    tab.sees("queue must be 1 to 64 ASCII letters")
 
 
 def test_someone_on_call_sees_what_is_wrong_and_mends_it(stage, open_tab):
@@ -136,7 +137,10 @@ def test_someone_on_call_sees_what_is_wrong_and_mends_it(stage, open_tab):
         expect(tab.page.locator("#charts path")).to_have_count(6)
 
     tab.lists("/tasks?prefix=other", ["other"])
-    for key in ("/", "Control+A", *"pay-", "Tab", "F", "Tab", "Enter"):
+    tab.open("/")
+    tab.page.keyboard.press("/")
+    expect(tab.page.locator("#search")).to_be_focused()
+    for key in (*"pay-", "Tab", "F", "Tab", "Enter"):
         tab.page.keyboard.press(key)
     expect(tab.page).to_have_url("/tasks?prefix=pay-&state=failed")
     tab.follow("Next page")

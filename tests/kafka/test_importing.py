@@ -32,7 +32,7 @@ def test_every_row_fires_once_however_often_it_is_imported(stage):
     assert len({each["task_id"] for each in fired}) == len(texts)
 
     again = imported(stage, *flags, "--json")
-    assert json.loads(again.stdout) == {"tasks": 5_504, "due": 5_504, "refused": 0, "scripts": []}
+    assert json.loads(again.stdout) == {"tasks": 5_504, "due": 5_504, "refused": 0, "repeats": 5_504, "scripts": []}
     assert len(stage.await_executions(len(texts))) == len(texts)
 
 
@@ -59,6 +59,8 @@ def test_json_lines_keep_their_payloads_and_a_taken_id_is_told_by_its_line(stage
 
     assert stage.cli("import", "-", "--on-conflict", "replace", stdin=lines.partition("\n")[0]).returncode == 0
     assert stage.client.get("taken").priority == 7
+    mixed = stage.cli("import", "-", stdin=f'{lines.partition(chr(10))[2]}\n{{"task_id": "new", "delay": "1h"}}')
+    assert ("Imported 1 task." in mixed.stdout, "Left 1 row alone" in mixed.stdout) == (True, True)
 
 
 def test_the_runner_runs_an_imported_crontab(stage):

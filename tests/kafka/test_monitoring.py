@@ -84,7 +84,11 @@ def test_metrics_equal_the_true_counts_of_a_known_run(stage, monkeypatch):
 
     lines = [json.loads(line) for server in servers for line in server.log.splitlines()]
     assert all({"time", "level", "logger", "message"} <= line.keys() for line in lines)
-    assert {line["attempt"] for line in lines if line.get("task_id") == "broken"} == {1, 2, 3}
+    assert {line["attempt"] for line in lines if line.get("task_id") == "broken" and line["logger"] == "root"} == {
+        1,
+        2,
+        3,
+    }
 
 
 def test_an_aborted_transaction_counts_nothing(stage):
@@ -99,11 +103,15 @@ def test_an_aborted_transaction_counts_nothing(stage):
 
 def test_without_kafka_processes_are_alive_and_not_ready(tmp_path):
     with LocalBroker(tmp_path / "kafka") as broker, Stage(broker.address, tmp_path) as stage:
-        scheduler, worker = Scraper(stage.init(1).start_agent("a", *MONITORED)), Scraper(stage.start_worker(*MONITORED))
+        stage.init(1)
+        history = start_history(stage, *MONITORED)
+        servers = [stage.start_agent("a", *MONITORED), stage.start_worker(*MONITORED), history.await_log("Keeping")]
+        scheduler, *_ = scrapers = list(map(Scraper, servers))
         for status, pause in [(503, signal.SIGSTOP), (200, signal.SIGCONT)]:
             os.kill(broker.pid, pause)
-            eventually(lambda status=status: scheduler.checks() == worker.checks() == (200, status))
+            eventually(lambda status=status: {each.checks() for each in scrapers} == {(200, status)})
             eventually(lambda status=status: scheduler.total("partitions", condition="running") == (status == 200))
+        assert [("WARNING" in each.log, "aiokafka" in each.log) for each in servers] == [(True, False)] * 3
 
 
 def test_a_trace_leads_from_the_call_to_each_attempt(stage, monkeypatch):

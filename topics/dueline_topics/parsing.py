@@ -1,6 +1,7 @@
 """From any bytes to a valid message, or to the reason why they are none. Clients and agents share it."""
 
 import re
+from functools import cache
 from typing import Any, Final, Self, get_args
 
 from msgspec import DecodeError, Raw, Struct, ValidationError, convert, inspect, json
@@ -117,7 +118,7 @@ def _decode_field_by_field(value: bytes) -> Message:
     try:
         message: Message = _decode_message(json.encode(given))
     except ValidationError as error:
-        raise Refused(_explain(kind, str(error))) from None
+        raise Refused(explain(kind, str(error))) from None
     return message
 
 
@@ -136,6 +137,7 @@ def _kind(name: str | None) -> type[Struct]:
     return kind
 
 
+@cache
 def _requirements(kind: type[Struct]) -> dict[str, str]:
     info = inspect.type_info(kind)
     assert isinstance(info, inspect.StructType)
@@ -147,13 +149,11 @@ def _requirements(kind: type[Struct]) -> dict[str, str]:
     }
 
 
-_REQUIREMENTS: Final = {kind: _requirements(kind) for kind in _TYPES.values()}
-
-
-def _explain(kind: type[Struct], error: str) -> str:
+def explain(kind: type[Struct], error: str) -> str:
+    """msgspec's complaint in the words of the field's own description."""
     match = _FIELD_AT_FAULT.search(error)
-    if match and match[1] in _REQUIREMENTS[kind]:
-        return f"`{match[1]}` must be {_REQUIREMENTS[kind][match[1]]}"
+    if match and match[1] in (requirements := _requirements(kind)):
+        return f"`{match[1]}` must be {requirements[match[1]]}"
     if error.endswith("`$.target.type`"):
         return "`target.type` must be 'handler', 'webhook', 'script' or 'message'"
     return error.replace("Object contains ", "", 1).replace("Object missing", "missing", 1)

@@ -136,12 +136,15 @@ def _print_commands(plan: Plan) -> None:
 def _sum_up(plan: Plan, folder: Path | None, dry_run: bool, as_json: bool) -> None:
     refused = plan.refusals.total()
     if as_json and not dry_run:
-        print_json({"tasks": plan.tasks, "due": plan.due, "refused": refused, "scripts": sorted(plan.scripts)})
+        counts = {"tasks": plan.tasks, "due": plan.due, "refused": refused, "repeats": plan.repeats}
+        print_json({**counts, "scripts": sorted(plan.scripts)})
         return
-    tasks, scripts = counted(plan.tasks - refused, "task"), counted(len(plan.scripts), "script")
+    tasks, scripts = counted(plan.tasks - refused - plan.repeats, "task"), counted(len(plan.scripts), "script")
     words = [f"Would import {tasks}." if dry_run else f"Imported {tasks}."]
-    if plan.due and refused < plan.tasks:
+    if plan.due and refused + plan.repeats < plan.tasks:
         words.append(f"{counted(plan.due, 'row')} {'is' if plan.due == 1 else 'are'} already due.")
+    if plan.repeats:
+        words.append(f"Left {counted(plan.repeats, 'row')} alone as imported before; --batch NAME imports rows anew.")
     if refused:
         words.append(f"The scheduler refused {counted(refused, 'row')}.")
     if Code.ALREADY_EXISTS in plan.refusals:

@@ -13,6 +13,7 @@ from dueline_agents.history import Page, TaskFilter
 from dueline_agents.history.rows import Position
 from dueline_topics import Code, State
 from dueline_topics.limits import TIME_MAX_MS
+from dueline_topics.parsing import explain
 from dueline_topics.texts import Label, Name, TaskId
 
 Q = TypeVar("Q", bound=Struct)
@@ -79,7 +80,7 @@ def read_query(text: bytes, kind: type[Q], what: str = "query") -> Q:
     try:
         query = convert(given, kind, strict=False)
     except ValidationError as error:
-        raise Problem(Code.INVALID, f"in the {what}: {str(error).removeprefix('Object contains ')}") from None
+        raise Problem(Code.INVALID, f"in the {what}: {explain(kind, str(error))}") from None
     if nulls := [name for name in given if getattr(query, name) is None]:
         raise Problem(Code.INVALID, f"in the {what}: `{nulls[0]}` cannot be null; leave it out")
     return query

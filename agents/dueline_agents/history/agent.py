@@ -16,6 +16,7 @@ from faust.types import EventT
 from dueline import Unreachable
 from dueline.faust import CommittedApp
 from dueline.health import Pulse
+from dueline.kafka import Contact
 from dueline.metrics import HistoryMetrics
 from dueline.settings import Settings
 from dueline_agents.history.batch import Batch
@@ -32,6 +33,8 @@ _BATCH_BYTES_MAX: Final = 8 * MIB
 _RETRY_S: Final = 1.0
 _PRUNE_S: Final = 60.0
 _EXPIRY_CHECK_S: Final = 30.0
+_KAFKA_CHECK_S: Final = 3.0
+_HINDRANCE: Final = "it is waiting for Kafka or a database"
 _FAUST: Final[dict[str, Any]] = {
     "value_serializer": "raw",
     "web_enabled": False,
@@ -56,6 +59,8 @@ def keep_history(settings: Settings, stop: threading.Event, *, rebuild: bool = F
     # A batch makes many objects and no reference cycles.
     gc.freeze()
     gc.set_threshold(100_000, 20, 100)
+    # It logs each failed try to connect, many times a second. The agent tells of an outage itself.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     _Agent(settings, stop).run(rebuild)
 
 
@@ -66,6 +71,7 @@ class _Agent:
         self._history = History(settings)
         self._pulse = Pulse("history")
         self._metrics = HistoryMetrics()
+        self._is_cut_off = False
 
     def run(self, rebuild: bool) -> None:
         with (
@@ -91,7 +97,8 @@ class _Agent:
                 await inbox.put(record)
 
         app.agent(app.topic(names.events, names.rejected))(gather)
-        jobs = [asyncio.create_task(each) for each in (self._write(inbox), self._watch_expiry(group), _run(app))]
+        work = (self._write(inbox), self._watch_expiry(group), self._watch_kafka(), _run(app))
+        jobs = list(map(asyncio.create_task, work))
         log.info("Keeping history in %s", self._history)
         try:
             while not (self._stop.is_set() or any(job.done() for job in jobs)):
@@ -99,8 +106,10 @@ class _Agent:
         finally:
             for job in jobs:
                 job.cancel()
-            with contextlib.suppress(TimeoutError):
+            try:
                 await asyncio.wait_for(app.stop(), 10)
+            except TimeoutError:  # Without Kafka, Faust cannot stop, and asyncio would report each task that it leaves.
+                logging.getLogger("asyncio").setLevel(logging.CRITICAL)
         for job in jobs:
             with contextlib.suppress(asyncio.CancelledError):
                 await job
@@ -110,7 +119,7 @@ class _Agent:
         prune_at_s = 0.0
         while True:
             records = await _next_records(inbox)
-            self._pulse.beat()
+            self._pulse.beat(_HINDRANCE if self._is_cut_off else None)
             oldest_s = min((record.message.timestamp for record in records), default=0)
             self._metrics.lag_time.set_function(partial(_age_s, oldest_s))
             if records:
@@ -140,13 +149,29 @@ class _Agent:
             with contextlib.suppress(Unreachable):
                 await asyncio.to_thread(report_expired, self._settings, group)
 
+    async def _watch_kafka(self) -> None:
+        """To Faust's streams, an outage looks like a quiet topic."""
+        while True:
+            await asyncio.sleep(_KAFKA_CHECK_S)
+            self._is_cut_off = not await asyncio.to_thread(self._reaches_kafka)
+
+    def _reaches_kafka(self) -> bool:
+        contact = Contact(self._settings)
+        try:
+            with contextlib.closing(contact.consumer({})) as probe:
+                contact.partition_count(probe, self._settings.names.events)
+        except Unreachable as error:
+            log.warning("History must wait: %s", error)
+            return False
+        return True
+
     def _patiently(self, step: Callable[[], T]) -> T:
         while True:
             try:
                 return step()
             except (Unavailable, Unreachable) as error:
                 log.warning("History must wait: %s", error)
-                self._pulse.beat("it is waiting for Kafka or a database")
+                self._pulse.beat(_HINDRANCE)
                 self._metrics.waits.inc()
                 self._pause()
 

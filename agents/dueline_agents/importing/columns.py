@@ -47,6 +47,7 @@ _PATHS: Final = (
     *(f"retry.{name}" for name in Retry.__struct_fields__),
     *(f"target.{name}" for name in ("type", "name", "method", "headers", "args", "key")),
 )
+_OF_A_TIME: Final = re.compile("date|time|due|when")
 _PAYLOAD_PART: Final = re.compile(r"\s*payload\.(\S.*?)\s*", re.IGNORECASE)
 
 
@@ -92,6 +93,8 @@ def column_named(name: str, ignored: tuple[str, ...]) -> Column | None:
     if column := find_column(name):
         return column
     close = difflib.get_close_matches(folded(name[:200]), _COLUMNS, n=1)
+    if _OF_A_TIME.search(folded(name[:200])) and not difflib.get_close_matches(folded(name[:200]), close, cutoff=0.8):
+        close = [folded("execute_at")]
     hint = f"did you mean `{_COLUMNS[close[0]].name}`? If not, " if close else ""
     raise ValueError(
         f"{quoted(name.strip())} is not a field; {hint}rename it, put `payload.` before it, "

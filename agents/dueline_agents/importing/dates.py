@@ -31,6 +31,7 @@ _SPELLED: Final = re.compile(
 )
 _OFFSET: Final = re.compile(r"Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?", re.ASCII | re.IGNORECASE)
 _NUMERIC: Final = re.compile(r"[\d.,' ]+(?:E\+\d+)?", re.IGNORECASE)
+_DIGITS_OF_A_DATE: Final = re.compile(r"20\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d(?:[0-5]\d)?")
 # The years 2000 to 9999, as spreadsheets count days.
 _SERIAL_DAYS: Final = range(36_526, 2_958_466)
 
@@ -49,6 +50,8 @@ def read_time(text: str, timezone: str | None, options: Options) -> str | int | 
             raise ValueError(f"{quoted(text)}: {error}") from None
     if not _NUMERIC.fullmatch(spelled):
         raise ValueError(f"{quoted(text)} is not a time; write one like 2030-01-31 09:00 or 2030-01-31T09:00:00Z")
+    if _DIGITS_OF_A_DATE.fullmatch(spelled):
+        raise ValueError(f"{quoted(text)} may be a date or milliseconds; write a date like 2030-01-31 09:00")
     number = read_number(spelled, options.decimal_comma)
     if int(number) in _SERIAL_DAYS and not options.manual_clock:
         raise ValueError(f"{quoted(text)} looks like a spreadsheet's count of days; format the column as a date")

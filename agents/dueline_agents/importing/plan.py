@@ -19,6 +19,7 @@ from dueline.core.schedules import plan_of
 from dueline.core.timetable import Timetable
 from dueline_agents.importing.entries import Entry, Options, Remark, Script, quoted
 from dueline_agents.importing.formats import read_entries
+from dueline_agents.importing.repeats import Repeats
 from dueline_agents.importing.scripts import check_place, write_script
 from dueline_agents.importing.spool import Spool
 from dueline_topics import Code, Reply, Schedule
@@ -35,7 +36,7 @@ class Plan(contextlib.ExitStack):
 
     def __init__(self, options: Options, tell: Callable[[Remark], None]) -> None:
         super().__init__()
-        self.tasks = self.due = self.faults = 0
+        self.tasks = self.due = self.faults = self.repeats = 0
         self.refusals: Counter[str] = Counter()
         self.scripts: dict[str, Script] = {}
         self._options = options
@@ -64,22 +65,28 @@ class Plan(contextlib.ExitStack):
         def take(replies: Sequence[Reply | None]) -> None:
             nonlocal sent
             for reply in replies:
-                if reply is not None and reply.error is not None:
+                if reply is None:
+                    continue
+                line, _, key = (reply.command_id or "").partition(" ")
+                if reply.error is not None:
                     self.refusals[reply.error.code] += 1
-                    self._tell(Remark(int(reply.command_id or 0), reply.error.message, reply.error.code))
+                    self._tell(Remark(int(line), reply.error.message, reply.error.code))
+                elif key and reply in repeats:
+                    self.repeats += 1
             on_progress(sent := sent + len(replies))
 
         yield from link.open()  # With no broker, no script is written either.
+        repeats = Repeats(link.settings)
         for script in self.scripts.values():
             assert self._options.scripts_dir is not None
             write_script(self._options.scripts_dir, script)
         yield from send_paced(link, self._numbered(), self.tasks, take)
 
     def _numbered(self) -> Iterator[Schedule]:
-        """A reply has its command's id, and so tells the line."""
+        """A reply has its command's id, and so tells the line and whether it had a key."""
         for line, value in self._spool.commands():
             command = _decode(value)
-            command.command_id = str(line)
+            command.command_id = f"{line} keyed" if command.idempotency_key else str(line)
             yield command
 
     def _add(self, entry: Entry) -> Remark | None:

@@ -1,9 +1,10 @@
 """CSV and TSV."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
-from typing import Any
+from typing import Any, Final
 
 from dueline_agents.importing.columns import Column, column_named
 from dueline_agents.importing.entries import Entry, Lines, Options, Remark, Unreadable, quoted, warning
@@ -12,6 +13,8 @@ from dueline_agents.importing.headers import HEAD_LINES_MAX, SEPARATOR_LINE, Hea
 from dueline_agents.importing.lines import ROW_CHARS_MAX
 from dueline_topics import Code
 from dueline_topics.commands import TRIGGER_FIELDS
+
+_DAMAGED: Final = re.compile(r"\d[.,]\d+E\+\d\d|#(?:REF!|VALUE!|NAME\?|NUM!|NULL!)")
 
 
 def read_table(lines: Lines, options: Options) -> Iterator[Entry | Remark]:
@@ -45,6 +48,8 @@ def read_table(lines: Lines, options: Options) -> Iterator[Entry | Remark]:
                     raise ValueError(
                         f"`{triggers[0].name}` is empty; fill it in, or to run at once, give a `delay` of 0s"
                     )
+                if _DAMAGED.fullmatch(task_id := fields.get("task_id", "")):
+                    raise ValueError(f"a spreadsheet has damaged the id {quoted(task_id)}; format the column as text")
                 yield Entry(number, finish(fields, options))
         except ValueError as error:
             yield Remark(number, str(error))

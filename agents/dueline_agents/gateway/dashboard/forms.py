@@ -96,19 +96,29 @@ class NewTask(_Timed):
     def _target(self) -> dict[str, Any] | None:
         match self.target:
             case "handler":
-                return {"type": self.target, "name": self.handler.strip()}
+                return {"type": self.target, "name": self.read("handler", _filled)}
             case "webhook":
-                return {"type": self.target, "url": self.url.strip(), "method": self.method}
+                return {"type": self.target, "url": self.read("url", _filled), "method": self.method}
             case "script":
-                return {"type": self.target, "name": self.script.strip(), "args": self.read("args", shlex.split)}
+                return {
+                    "type": self.target,
+                    "name": self.read("script", _filled),
+                    "args": self.read("args", shlex.split),
+                }
             case "message":
-                return {"type": self.target, "topic": self.topic.strip()}
+                return {"type": self.target, "topic": self.read("topic", _filled)}
             case "none":
                 return None
 
 
 def _duration_ms(text: str) -> int:
     return milliseconds(parse_duration(text))
+
+
+def _filled(text: str) -> str:
+    if not text:
+        raise ValueError
+    return text
 
 
 def _whole(text: str) -> int:

@@ -12,6 +12,8 @@ from dueline_agents.gateway.problems import Problem
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
+FRESH_S: Final = 2.0
+
 _PATIENCE_S: Final = 0.2
 # An answer that is older, because nobody was looking, could hide an outage.
 _SHOWN_S_MAX: Final = 20.0

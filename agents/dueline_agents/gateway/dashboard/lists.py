@@ -1,12 +1,15 @@
 """The pages that list what history holds."""
 
+import asyncio
 import time
-from typing import Final
+from functools import wraps
+from typing import Any, Final
 
 from dueline import Task
 from dueline_agents.gateway import queries
-from dueline_agents.gateway.dashboard.pages import View, or_problem, page
-from dueline_agents.gateway.exchange import Ask, Result
+from dueline_agents.gateway.dashboard.pages import Handle, View, or_problem, page
+from dueline_agents.gateway.dashboard.staleness import Staleness, warning_of
+from dueline_agents.gateway.exchange import Ask, Result, Route
 from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.queries import PageQuery, RejectedQuery, TasksQuery
 from dueline_agents.history import History, Page, TaskFilter
@@ -63,9 +66,20 @@ def _rows(query: PageQuery) -> int:
     return min(query.limit, _ROWS_MAX)
 
 
-ROUTES: Final = (
-    page("/tasks", tasks_page, TasksQuery),
-    page("/schedules", schedules_page, TasksQuery),
-    page("/failures", failures_page, PageQuery),
-    page("/refused", refused_page, RejectedQuery),
-)
+def routes(staleness: Staleness) -> list[Route]:
+    def warning_if_stale(handle: Handle) -> Handle:
+        @wraps(handle)
+        async def show(ask: Ask[Any]) -> Result:
+            result, stale_ms = await asyncio.gather(handle(ask), staleness.get(None))
+            assert isinstance(result.body, View)
+            result.body.context["stale"] = warning_of(stale_ms)
+            return result
+
+        return show
+
+    return [
+        page("/tasks", warning_if_stale(tasks_page), TasksQuery),
+        page("/schedules", warning_if_stale(schedules_page), TasksQuery),
+        page("/failures", warning_if_stale(failures_page), PageQuery),
+        page("/refused", warning_if_stale(refused_page), RejectedQuery),
+    ]

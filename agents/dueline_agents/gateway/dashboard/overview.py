@@ -8,20 +8,18 @@ from dueline.durations import format_duration
 from dueline.terminal import counted
 from dueline_agents.gateway.backend import Backend
 from dueline_agents.gateway.dashboard.charts import STEPS, Span, Trends
-from dueline_agents.gateway.dashboard.fresh import Fresh
+from dueline_agents.gateway.dashboard.fresh import FRESH_S, Fresh
 from dueline_agents.gateway.dashboard.pages import View, now_ms, page
+from dueline_agents.gateway.dashboard.staleness import Staleness, warning_of
 from dueline_agents.gateway.dashboard.upcoming import Upcoming, read_upcoming
 from dueline_agents.gateway.exchange import Ask, Result, Route
 from dueline_agents.gateway.problems import Problem
 from dueline_agents.gateway.queries import OfTenant
-from dueline_agents.history import FailureRow, History
-from dueline_agents.history.staleness import oldest_unstored_ms
+from dueline_agents.history import FailureRow
 from dueline_agents.overview import Overview
 from dueline_agents.status import PartitionStatus, read_partitions
 
-_FRESH_S: Final = 2.0
 _LATE_MS: Final = 10_000
-_STALE_MS: Final = 30_000
 _RECENT_MINUTES: Final = 5
 _FAILURES: Final = 5
 
@@ -54,13 +52,13 @@ class _Concern(NamedTuple):
 
 
 class OverviewPage:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, staleness: Staleness) -> None:
         self._backend = backend
-        self._cluster = Fresh(self._read_cluster, _FRESH_S)
-        self._staleness = Fresh(self._read_staleness, _FRESH_S)
-        self._trends = Fresh(self._read_trends, _FRESH_S)
-        self._failures = Fresh(self._read_failures, _FRESH_S)
-        self._upcoming = Fresh(self._read_upcoming, 4 * _FRESH_S)
+        self._cluster = Fresh(self._read_cluster, FRESH_S)
+        self._staleness = staleness
+        self._trends = Fresh(self._read_trends, FRESH_S)
+        self._failures = Fresh(self._read_failures, FRESH_S)
+        self._upcoming = Fresh(self._read_upcoming, 4 * FRESH_S)
 
     def route(self) -> Route:
         return page("/", self.overview_page, OverviewQuery)
@@ -93,11 +91,6 @@ class OverviewPage:
         count = await self._backend.partition_count()
         partitions = self._backend.kafka(lambda: read_partitions(self._backend.settings, count))
         return _Cluster(*await asyncio.gather(self._backend.overview(), partitions))
-
-    async def _read_staleness(self, _: None) -> int:
-        progress, began_ms = await self._backend.history(History.progress), now_ms()
-        oldest_ms = await self._backend.kafka(lambda: oldest_unstored_ms(self._backend.settings, progress))
-        return 0 if oldest_ms is None else max(0, began_ms - oldest_ms)
 
     async def _read_trends(self, key: tuple[str | None, Span]) -> Trends:
         tenant, (steps, step_ms) = key[0], STEPS[key[1]]
@@ -140,6 +133,5 @@ def _of_history(recent: Trends | Problem | None, stale_ms: int | Problem | None)
             yield _Concern("warn", f"over 1% of runs were more than {format_duration(_LATE_MS)} late {lately}")
         if failed := sum(recent.of("failed")[-_RECENT_MINUTES:]):
             yield _Concern("note", f"{counted(failed, 'attempt')} failed {lately}")
-    if isinstance(stale_ms, int) and stale_ms > _STALE_MS:
-        advice = "so charts and lists are out of date; see that `dueline history` runs"
-        yield _Concern("warn", f"history is {format_duration(stale_ms)} behind, {advice}")
+    if warning := warning_of(stale_ms):
+        yield _Concern("warn", warning)

@@ -14,6 +14,7 @@ from dueline_agents.gateway.access import Caller
 from dueline_agents.gateway.dashboard import actions, lists, signing_in, task_page, words
 from dueline_agents.gateway.dashboard.overview import OverviewPage
 from dueline_agents.gateway.dashboard.pages import View, link, now_ms, task_link
+from dueline_agents.gateway.dashboard.staleness import staleness_of
 from dueline_agents.gateway.door import AnyRequest, Door, fixed, response
 from dueline_agents.gateway.exchange import Result, Route
 from dueline_agents.gateway.problems import Problem
@@ -50,8 +51,9 @@ class Dashboard:
         }
 
     def handlers(self) -> list[HTTPRouteHandler]:
-        overview, entrances = OverviewPage(self._door.backend), signing_in.routes(self._door.keys)
-        routes = (overview.route(), *lists.ROUTES, *task_page.ROUTES, *actions.ROUTES, *entrances)
+        staleness = staleness_of(self._door.backend)
+        overview, entrances = OverviewPage(self._door.backend, staleness), signing_in.routes(self._door.keys)
+        routes = (overview.route(), *lists.routes(staleness), *task_page.ROUTES, *actions.ROUTES, *entrances)
         return [
             *(self._door.handler(route, self._respond) for route in routes),
             *(fixed(f"/static/{name}", self._files[name], kind, _FOR_GOOD) for name, kind in _FILES.items()),

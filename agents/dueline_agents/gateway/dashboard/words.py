@@ -44,7 +44,7 @@ def pretty(value: Raw | str | None) -> str:
 def sentence(message: str) -> Markup:
     """A refusal's message, with its `names` as code."""
     text = escape(message[:1].upper() + message[1:] + "." * message[-1:].isalnum())
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", text))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(text)))
 
 
 def failure_of(part: object) -> str | None:

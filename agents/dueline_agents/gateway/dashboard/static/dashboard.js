@@ -118,6 +118,6 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     const search = document.querySelector("[type=search]");
     if (search) search.focus();
-    else location.assign("/tasks");
+    else location.assign("/tasks#search");
   }
 });

@@ -1,0 +1,32 @@
+"""How far history trails, for every page that shows what it holds."""
+
+from typing import Final
+
+from dueline.durations import format_duration
+from dueline_agents.gateway.backend import Backend
+from dueline_agents.gateway.dashboard.fresh import FRESH_S, Fresh
+from dueline_agents.gateway.dashboard.pages import now_ms
+from dueline_agents.gateway.problems import Problem
+from dueline_agents.history import History
+from dueline_agents.history.staleness import oldest_unstored_ms
+
+Staleness = Fresh[None, int]
+"""In milliseconds."""
+
+_STALE_MS: Final = 30_000
+
+
+def staleness_of(backend: Backend) -> Staleness:
+    async def read(_: None) -> int:
+        progress, began_ms = await backend.history(History.progress), now_ms()
+        oldest_ms = await backend.kafka(lambda: oldest_unstored_ms(backend.settings, progress))
+        return 0 if oldest_ms is None else max(0, began_ms - oldest_ms)
+
+    return Fresh(read, FRESH_S)
+
+
+def warning_of(stale_ms: int | Problem | None) -> str | None:
+    if not isinstance(stale_ms, int) or stale_ms <= _STALE_MS:
+        return None
+    advice = "so charts and lists are out of date; see that `dueline history` runs"
+    return f"history is {format_duration(stale_ms)} behind, {advice}"
