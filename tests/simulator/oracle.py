@@ -135,10 +135,12 @@ class Oracle:
             fields = shown and (shown.state, shown.run_id, shown.priority, shown.attempt, shown.payload)
             return reply.code == task.refusal(command) and (not shown or fields == task.shown())
 
+        # A pause and an expiry later in the same commit give one code, and only the message tells them apart.
+        blames_a_pause = reply.code == "not_offered" and reply.error.message.endswith("is paused")
+        if not is_true() and blames_a_pause and self._was_ever_paused(task.queue):
+            task.withdraw()
         if not is_true() and task.state in WAITING and task.run_id in expiries:
             self._expire(task, expiries[task.run_id])
-        if not is_true() and reply.code == "not_offered" and self._was_ever_paused(task.queue):
-            task.withdraw()
         promise = "one lease" if command["type"] in ("start", "heartbeat", "finish") else "true answers"
         require(is_true(), promise, "the reply does not fit the task", task, command, reply)
         if reply.ok and command["type"] == "schedule" and not task.is_repeat(command):
