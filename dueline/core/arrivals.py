@@ -15,7 +15,7 @@ from dueline.core.parking import Parking
 from dueline.core.policy import Budget
 from dueline.core.record import Record
 from dueline.core.rows import Resize
-from dueline.core.tasks import Tasks
+from dueline.core.tasks import Group, Tasks
 from dueline_topics import TaskCommand
 from dueline_topics.private import Claim, Pull, Pulled
 
@@ -74,12 +74,15 @@ class Arrivals:
             due_ms = max(due_ms, source.cleared_ms + 1)  # It is a run, and its schedule is in a later record.
         if due_ms is None or due_ms <= source.cleared_ms:
             return False
-        self._tasks.hold(old_owner, key, due_ms)
+        self._tasks.hold((self._count, old_owner), key, due_ms)
         source.is_wanted = True
         return True
 
-    def cleared_ms(self, old_owner: int) -> int:
-        return self.sources[old_owner].cleared_ms if old_owner in self.sources else sys.maxsize
+    def cleared_ms(self, group: Group) -> int:
+        """A resize may begin while tasks that the last one held are still being let go."""
+        count, old_owner = group
+        source = self.sources.get(old_owner) if count == self._count else None
+        return sys.maxsize if source is None else source.cleared_ms
 
     def on_rows(self, sender: int) -> None:
         """The next pull makes room for more."""

@@ -17,6 +17,9 @@ from dueline.core.transitions import WAITING
 # A key, two bytes objects and their slot in a dict.
 _STAGED_OVERHEAD_BYTES: Final = 170
 
+Group = tuple[int, int]
+"""What held tasks wait for: a layout's count, and an old owner."""
+
 
 class Tasks:
     """Reads see every earlier write, saved or not. A write keeps the timers in step with the row.
@@ -28,7 +31,7 @@ class Tasks:
     def __init__(self, table: Table, budget: Budget) -> None:
         self.table = table
         self.census = Census(table)
-        self._held: dict[int, SpillingHeap] = {}
+        self._held: dict[Group, SpillingHeap] = {}
         self._budget = budget
         self._unsaved: Writes = {}
         self._staged: dict[bytes, bytes] = {}
@@ -99,16 +102,16 @@ class Tasks:
         """The time of the latest of a task's timers that is due."""
         return max((timer.at_ms for _, timer in self._timers_of(key) if timer.at_ms <= now_ms), default=None)
 
-    def hold(self, group: int, key: bytes, until_ms: int) -> None:
+    def hold(self, group: Group, key: bytes, until_ms: int) -> None:
         """Keep a task whose timers were taken and did not act, until its group is cleared up to that time."""
         if group not in self._held:
             self._held[group] = SpillingHeap(self._spilled, self._budget, f"{group}.held", "")
         self._held[group].add(Due(0, until_ms, key.decode()))
 
-    def can_release(self, cleared_ms: Callable[[int], int]) -> bool:
+    def can_release(self, cleared_ms: Callable[[Group], int]) -> bool:
         return any((first := heap.first()) and first.at_ms <= cleared_ms(group) for group, heap in self._held.items())
 
-    def release_held(self, cleared_ms: Callable[[int], int]) -> bool:
+    def release_held(self, cleared_ms: Callable[[Group], int]) -> bool:
         """Set the timers of cleared tasks again, as their rows now have them. True if no other is cleared."""
         left = self._budget.moves_per_cycle
         for group, heap in list(self._held.items()):

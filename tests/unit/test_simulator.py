@@ -4,6 +4,7 @@ from tests.simulator.sabotage import SABOTAGES, first_catch, sabotaged
 from tests.simulator.world import simulate
 
 SEEDS = range(200)
+RARE = {"a pause and an expiry in one commit": 7_708, "a resize before the last one's held tasks are let go": 8_832}
 
 
 @pytest.mark.parametrize("first", SEEDS[::20])
@@ -11,6 +12,11 @@ def test_the_promises_hold(first):
     for seed in range(first, first + 20):
         if failure := simulate(seed):
             pytest.fail(failure.report, pytrace=False)
+
+
+@pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
+def test_the_promises_hold_in_a_rare_history(seed):
+    assert simulate(seed) is None
 
 
 @pytest.mark.parametrize("rule", SABOTAGES)
