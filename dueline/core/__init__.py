@@ -2,6 +2,8 @@
 
 A `Partition` takes records and reads a `Table`. It gives back an `Outbox`: the rows to write and the records
 to send. Whoever drives it publishes that atomically, then saves it.
+
+Code that runs for every record tests `type(x) is T`: an `isinstance` that misses a struct costs five times as much.
 """
 
 from dueline.core.gates import Opening

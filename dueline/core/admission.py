@@ -7,29 +7,33 @@ from msgspec.structs import replace
 
 from dueline.core import idempotency, schedules
 from dueline.core.journal import Journal
+from dueline.core.outbox import Answer
 from dueline.core.record import Record
 from dueline.core.rows import Mailing, Row, Tracking
 from dueline.core.timetable import Timetable
 from dueline.core.transitions import FINAL
-from dueline_topics import Code, MessageTarget, Refusal, Reply, Reschedule, Retry, Schedule, State, WebhookTarget
+from dueline_topics import Code, MessageTarget, Refusal, Reschedule, Retry, Schedule, State, WebhookTarget
 from dueline_topics.commands import LEASE_MS_DEFAULT, WEBHOOK_TIMEOUT_MS_DEFAULT
 from dueline_topics.limits import TIME_MAX_MS
 from dueline_topics.records import Change
 
 _PENDING: Final = State.PENDING
 _SCHEDULED: Final = Change.SCHEDULED
+_RETRY: Final = Retry()
 TOO_FAR: Final = Refusal(Code.INVALID, "`delay_ms` ends past the year 9999")
 
 
 def admit(
     journal: Journal, key: bytes, old: Row | None, command: Schedule, origin: Record, at_ms: int, now_ms: int
-) -> Reply | Refusal:
+) -> Answer:
+    new = _declared(command, origin, at_ms, now_ms)
+    if command.idempotency_key is None:
+        return _place(journal, key, old, new, command, at_ms)
     receipts = idempotency.unexpired(old.receipts, journal.policy, now_ms) if old else ()
-    if command.idempotency_key is not None and (first := idempotency.answer_from(receipts, command)) is not None:
+    if (first := idempotency.answer_from(receipts, command)) is not None:
         return first
-    result = _place(journal, key, old, _declared(command, origin, at_ms, now_ms), command, at_ms)
-    answer = result if isinstance(result, Refusal) else result.as_reply(command.command_id)
-    if command.idempotency_key is not None and (row := journal.tasks.get(key)):
+    answer = _place(journal, key, old, new, command, at_ms)
+    if row := journal.tasks.get(key):
         journal.remember(key, row, (*receipts, idempotency.receipt_for(command, now_ms, answer)))
     return answer
 
@@ -91,11 +95,11 @@ def _begin(journal: Journal, key: bytes, ended: Row | None, new: Row) -> Row:
 def _declared(command: Schedule, origin: Record, at_ms: int, now_ms: int) -> Row:
     """The row that the command would make of a free id."""
     run, message, target = None, None, command.target
-    if isinstance(target, MessageTarget):
+    if type(target) is MessageTarget:
         message = Mailing(target)
     elif target is not None:
-        timeout_ms = command.timeout_ms or (WEBHOOK_TIMEOUT_MS_DEFAULT if isinstance(target, WebhookTarget) else None)
-        run = Tracking(target, command.retry or Retry(), timeout_ms, command.lease_ms or LEASE_MS_DEFAULT)
+        timeout_ms = command.timeout_ms or (WEBHOOK_TIMEOUT_MS_DEFAULT if type(target) is WebhookTarget else None)
+        run = Tracking(target, command.retry or _RETRY, timeout_ms, command.lease_ms or LEASE_MS_DEFAULT)
     row = Row(
         tenant=command.tenant,
         task_id=command.task_id,

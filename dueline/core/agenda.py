@@ -41,6 +41,7 @@ class Agenda:
         self._timers = timers
         self._new_heap = new_heap
         self._ready: OrderedDict[str, OrderedDict[str, Heap[Due]]] = OrderedDict()
+        self._moves = 0
 
     def add(self, timer: Timer) -> None:
         self._timers.add(timer)
@@ -55,6 +56,7 @@ class Agenda:
     def advance(self, now_ms: int, limit: int) -> bool:
         """Move up to `limit` due timers to the ready heaps. Do not `take` until this has returned True."""
         due = self._timers.pop_due(now_ms, limit)
+        self._moves += len(due)
         for timer in due:
             tenants = self._ready.get(timer.queue)
             if tenants is None:
@@ -75,6 +77,13 @@ class Agenda:
     def depth(self, queue: str) -> int:
         return sum(heap.size() for heap in self._ready.get(queue, {}).values())
 
+    def has_turned_over(self) -> bool:
+        """True each time that as many tasks have come or gone as there are heaps. That pays for a look at them all."""
+        if self._moves < sum(map(len, self._ready.values())):
+            return False
+        self._moves = 0
+        return True
+
     def heaps(self) -> list[Heap[Due]]:
         return [heap for tenants in self._ready.values() for heap in tenants.values()]
 
@@ -84,6 +93,7 @@ class Agenda:
         Time can step back, so some may no longer be due. They become timers again, and count towards the limit.
         """
         self._ready.move_to_end(queue)
+        self._moves += limit
         tenants = self._ready[queue]
         while tenants and limit:
             limit -= 1

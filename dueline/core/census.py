@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Final
 
 from dueline.core.rows import Row
-from dueline.core.table import COUNTS, OFFER_INDEX, Table, Writes, end_of
+from dueline.core.table import COUNTS, OFFER_COUNTS, Table, Writes, end_of
 from dueline_topics import State
 
 _DISPATCHED: Final = State.DISPATCHED
@@ -17,22 +17,16 @@ class Census:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._changes: defaultdict[tuple[str, State], int] = defaultdict(int)
-        self._offers: Writes = {}
-        # Seeking from the index's start would pass every offer that was ever deleted.
+        self._offers: defaultdict[tuple[str, int], int] = defaultdict(int)
+        """Changes to the number on offer, by queue and due time."""
+        # Seeking from the start would pass every count that was ever deleted.
         self._first_offers: dict[str, bytes] = {}
 
-    def add(self, row: Row) -> None:
-        self._changes[row.queue, row.state] += 1
+    def add(self, row: Row, change: int) -> None:
+        self._changes[row.queue, row.state] += change
         if row.state is _DISPATCHED:
-            key = _offer_key(row)
-            self._offers[key] = b""
-            if key < self._first_offers.get(row.queue, b""):
-                self._first_offers[row.queue] = key
-
-    def remove(self, row: Row) -> None:
-        self._changes[row.queue, row.state] -= 1
-        if row.state is _DISPATCHED:
-            self._offers[_offer_key(row)] = None
+            # A row on offer no longer says when its retry fell due, so that counts from the offer.
+            self._offers[row.queue, row.updated_at if row.run and row.run.attempt else row.execute_at] += change
 
     def counts(self, limit: int) -> dict[tuple[str, State], int]:
         """By queue and state, for the first `limit` of those."""
@@ -46,28 +40,23 @@ class Census:
         prefix = _offers_of(queue)
         for key in self._table.scan(self._first_offers.get(queue, prefix), end_of(prefix), 1):
             self._first_offers[queue] = key
-            return int.from_bytes(key[len(prefix) : len(prefix) + _TIME_BYTES])
+            return int.from_bytes(key[len(prefix) :])
         return None
 
     def take_unsaved(self) -> Writes:
-        writes, self._offers = self._offers, {}
-        for (queue, state), change in self._changes.items():
-            if change:
-                key = COUNTS + f"{queue}\0{state}".encode()
-                count = self._read(key) + change
-                writes[key] = b"%d" % count if count else None
+        changes = {COUNTS + f"{queue}\0{state}".encode(): change for (queue, state), change in self._changes.items()}
+        for (queue, due_at), change in self._offers.items():
+            changes[key := _offers_of(queue) + due_at.to_bytes(_TIME_BYTES)] = change
+            if key < self._first_offers.get(queue, b""):
+                self._first_offers[queue] = key
         self._changes.clear()
-        return writes
+        self._offers.clear()
+        counts = {key: self._read(key) + change for key, change in changes.items() if change}
+        return {key: b"%d" % count if count else None for key, count in counts.items()}
 
     def _read(self, key: bytes) -> int:
         return int(self._table.get(key) or 0)
 
 
 def _offers_of(queue: str) -> bytes:
-    return OFFER_INDEX + f"{queue}\0".encode()
-
-
-def _offer_key(row: Row) -> bytes:
-    """A row on offer no longer says when its retry fell due, so that counts from the offer."""
-    due_at = row.updated_at if row.run and row.run.attempt else row.execute_at
-    return _offers_of(row.queue) + due_at.to_bytes(_TIME_BYTES) + f"{row.tenant}/{row.name()}".encode()
+    return OFFER_COUNTS + f"{queue}\0".encode()

@@ -9,7 +9,7 @@ from msgspec import Struct
 _SLACK: Final = 32
 
 
-class Entry(Struct, frozen=True, order=True, gc=False):
+class Entry(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     """Entries sort by their fields, in the order in which they are declared."""
 
 

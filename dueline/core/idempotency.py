@@ -6,14 +6,14 @@ from msgspec import json
 from msgspec.structs import replace
 
 from dueline.core.policy import Policy
-from dueline.core.rows import Receipt
+from dueline.core.rows import Receipt, Row
 from dueline_topics import Code, Refusal, Reply, Schedule
 from dueline_topics.limits import IDEMPOTENCY_KEYS_MAX
 
 
-def receipt_for(command: Schedule, now_ms: int, answer: Reply | Refusal) -> Receipt:
+def receipt_for(command: Schedule, now_ms: int, answer: Row | Refusal) -> Receipt:
     assert command.idempotency_key is not None
-    first = answer if isinstance(answer, Refusal) else (answer.state, answer.execute_at, answer.run_id)
+    first = answer if isinstance(answer, Refusal) else (answer.state, answer.next_at(), answer.run_id)
     return Receipt(command.idempotency_key, _digest(command), now_ms, first)
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from dueline.core.activity import Tally
 from dueline.core.record import Record
+from dueline.core.rows import Row
 from dueline.core.table import Writes
 from dueline_topics import Event, Execution, QueueCommand, Refusal, Rejection, Reply, TaskCommand
 from dueline_topics.commands import Envelope
@@ -17,6 +18,9 @@ from dueline_topics.private import Forwarded, Private, Rows, Sealed
 from dueline_topics.redaction import redacted
 
 _PARCEL_BYTES: Final = 64 * KIB
+
+Answer = Reply | Row | Refusal
+"""A row stands for the reply that gives its state, which is made only if the command asks for one."""
 
 
 @dataclass(slots=True)
@@ -83,12 +87,13 @@ class Outbox:
         self._parcels[owner] = (parcel, size + len(value))
         self.size_bytes += len(value)
 
-    def answer(self, command: Envelope, record: Record, answer: Reply | Refusal) -> None:
-        if isinstance(answer, Refusal):
+    def answer(self, command: Envelope, record: Record, answer: Answer) -> None:
+        if type(answer) is Refusal:
             self.refuse(Invalid.of(command, answer), record, type(command))
-        else:
-            self.outcomes[type(command), "ok"] += 1
-            self.reply(command, answer)
+            return
+        self.outcomes[type(command), "ok"] += 1
+        if command.reply_to is not None:
+            self.reply(command, answer.as_reply(command.command_id) if type(answer) is Row else answer)
 
     def reply(self, command: Envelope, reply: Reply) -> None:
         if command.reply_to is not None:

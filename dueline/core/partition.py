@@ -20,12 +20,14 @@ from dueline.core.record import Gap, Record
 from dueline.core.rows import Checkpoint, encode
 from dueline.core.table import CHECKPOINT, Table
 from dueline.core.tasks import Tasks
-from dueline_topics import Code, Poll, QueueCommand, Refusal, Reply, TaskCommand
+from dueline_topics import Code, Finish, Poll, QueueCommand, Refusal, Reply, Schedule, Start, TaskCommand
 from dueline_topics.parsing import Invalid, parse
 from dueline_topics.private import Forwarded, Inspect, Layout, Sealed, Tick, Window
 from dueline_topics.reports import QueueReport
 
 _INSPECTIONS_MAX: Final = 32
+_TaskCommand = Schedule | Start | Finish | TaskCommand
+"""The common ones first, since `isinstance` tries them in turn."""
 
 
 class Partition:
@@ -172,7 +174,7 @@ class Partition:
             if state.poll is not None or outbox.size_bytes >= bytes_max:
                 return
             record = self.inbox.popleft()
-            if isinstance(record, Gap):
+            if type(record) is Gap:
                 state.next_offset = record.next_offset
                 if record.fault is not None:
                     refusal = Refusal(Code.INVALID, f"this batch of records cannot be unpacked: {record.fault}")
@@ -189,7 +191,7 @@ class Partition:
         if not manual_clock:
             state.now_ms = record.appended_ms
         message = parse(record.value, manual_clock)
-        if isinstance(message, TaskCommand):
+        if isinstance(message, _TaskCommand):
             self._handover.route(journal, message, record)
         elif isinstance(message, QueueCommand):
             self._handover.route_to_all(journal, message, record)

@@ -1,5 +1,7 @@
 """What a partition reads."""
 
+from typing import final
+
 from msgspec import Struct
 
 
@@ -15,7 +17,7 @@ class Record(Struct, gc=False):
 
     def unique_id(self) -> str:
         """It stays unique when a task moves to another partition."""
-        return f"{self.appended_ms:x}-{self.partition:x}-{self.offset:x}"
+        return "%x-%x-%x" % (self.appended_ms, self.partition, self.offset)  # noqa: UP031 (twice as fast)
 
 
 def appended_ms_of(run_id: str) -> int:
@@ -32,6 +34,7 @@ def place_of(run_id: str) -> tuple[int, int]:
     return int(partition, 16), int(offset, 16)
 
 
+@final
 class Gap(Struct, gc=False):
     """Offsets up to `next_offset` that hold nothing to read: transaction markers, or else `fault` says why."""
 

@@ -4,7 +4,7 @@ A value is a MessagePack array whose first element is its format. A later format
 decoder for this one.
 """
 
-from typing import Final, TypeVar
+from typing import Final, TypeVar, final
 
 from msgspec import Raw, Struct, ValidationError, field, msgpack
 
@@ -106,6 +106,7 @@ class Recurrence(Struct, array_like=True, frozen=True, gc=False):
         return self.owed[0] if self.owed else self.next_at
 
 
+@final
 class Row(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
     """A task, or one open run of a schedule. Timers are derived from it and from its renewed lease."""
 

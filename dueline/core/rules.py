@@ -8,6 +8,7 @@ from dueline.core import runs, schedules
 from dueline.core.admission import TOO_FAR, admit, execute_at, in_the_way
 from dueline.core.journal import Journal
 from dueline.core.keys import row_key, run_key
+from dueline.core.outbox import Answer
 from dueline.core.record import Record
 from dueline.core.rows import Row
 from dueline.core.showing import show
@@ -36,22 +37,23 @@ from dueline_topics.records import Change
 _Control = Reschedule | Cancel | RetryTask | Pause | Resume | Trigger
 
 
-def apply(journal: Journal, command: TaskCommand, origin: Record, now_ms: int) -> Reply | Refusal:
+def apply(journal: Journal, command: TaskCommand, origin: Record, now_ms: int) -> Answer:
     """`origin` is the command's record where it was first appended. Being forwarded or parked does not make it late."""
     key = row_key(command.tenant, command.task_id)
     at_ms = now_ms if journal.policy.manual_clock else origin.appended_ms
-    row = journal.current(key, min(at_ms, now_ms))
-    if isinstance(command, Schedule):
+    as_of_ms = at_ms if at_ms < now_ms else now_ms
+    row = journal.current(key, as_of_ms)
+    if type(command) is Schedule:
         return admit(journal, key, row, command, origin, at_ms, now_ms)
     if row and row.open_runs and isinstance(command, Start | Heartbeat | Finish) and command.run_id in row.open_runs:
-        row = journal.current(key := run_key(key, command.run_id), min(at_ms, now_ms))
+        row = journal.current(key := run_key(key, command.run_id), as_of_ms)
     if row is None:
         return Refusal(Code.NOT_FOUND, f"there is no task {command.task_id!r}")
+    if type(command) is Start:
+        return runs.start(journal, key, row, command, origin.unique_id(), now_ms)
+    if type(command) is Finish:
+        return runs.finish(journal, key, row, command, now_ms)
     match command:
-        case Start():
-            return runs.start(journal, key, row, command, origin.unique_id(), now_ms)
-        case Finish():
-            return runs.finish(journal, key, row, command, now_ms)
         case Heartbeat():
             return runs.heartbeat(journal, key, row, command, now_ms)
         case Get():
@@ -61,10 +63,8 @@ def apply(journal: Journal, command: TaskCommand, origin: Record, now_ms: int) -
         case Reschedule() if execute_at(command, at_ms) > TIME_MAX_MS:
             return TOO_FAR
     if row.recurrence is None:
-        result = _change_one_off(journal, key, row, command, at_ms, now_ms)
-    else:
-        result = _change_schedule(journal, key, row, command, origin, at_ms, now_ms)
-    return result if isinstance(result, Refusal) else result.as_reply(command.command_id)
+        return _change_one_off(journal, key, row, command, at_ms, now_ms)
+    return _change_schedule(journal, key, row, command, origin, at_ms, now_ms)
 
 
 def _change_one_off(

@@ -62,10 +62,9 @@ def heartbeat(journal: Journal, key: bytes, row: Row, command: Heartbeat, now_ms
     return Reply(command.command_id, True, stop=run.is_interrupted or now_ms >= timeout_at)
 
 
-def finish(journal: Journal, key: bytes, row: Row, command: Finish, now_ms: int) -> Reply | Refusal:
-    if isinstance(run := _held(row, command), Refusal):
-        return run
-    return _end_attempt(journal, key, row, run, command, now_ms).as_reply(command.command_id)
+def finish(journal: Journal, key: bytes, row: Row, command: Finish, now_ms: int) -> Row | Refusal:
+    run = _held(row, command)
+    return run if type(run) is Refusal else _end_attempt(journal, key, row, run, command, now_ms)
 
 
 def stop(journal: Journal, key: bytes, now_ms: int, *, interrupt: bool) -> Row:

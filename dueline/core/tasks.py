@@ -56,7 +56,7 @@ class Tasks:
         value = self._unsaved[key] = encode(new)
         if old is not None:
             self._release(key, old)
-        self.census.add(new)
+        self.census.add(new, 1)
         if new.forget_at is not None:
             self.leftovers.add(new.forget_at, key)
             return len(value)
@@ -157,7 +157,8 @@ class Tasks:
 
         The table must hold both before any other call.
         """
-        spill([*self.agenda.heaps(), *self._held.values()], self._budget)
+        if self._held or self.agenda.has_turned_over():
+            spill([*self.agenda.heaps(), *self._held.values()], self._budget)
         indexes = self._spilled.take_unsaved() | self.leftovers.take_unsaved() | self.census.take_unsaved()
         for timers in (self._due, self.deadlines):
             timers.trim()
@@ -176,7 +177,7 @@ class Tasks:
         return timers
 
     def _release(self, key: bytes, row: Row) -> None:
-        self.census.remove(row)
+        self.census.add(row, -1)
         if row.forget_at is not None:
             return
         if staged := self._staged.pop(key, None):

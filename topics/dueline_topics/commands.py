@@ -1,6 +1,6 @@
 """The commands that applications write to the command topic. See `texts` for what a description is for."""
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, final
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
@@ -59,6 +59,7 @@ class Envelope(Struct, kw_only=True, tag_field="type", forbid_unknown_fields=Tru
     command_id: Label | None = None
 
 
+@final
 class Schedule(Envelope, tag="schedule"):
     """Emit a task, or have its `target` carry it out.
 
@@ -69,7 +70,7 @@ class Schedule(Envelope, tag="schedule"):
     execute_at: Time | UnsetType = UNSET
     delay_ms: Milliseconds | UnsetType = UNSET
     priority: Priority = 0
-    payload: Raw = field(default_factory=lambda: NO_PAYLOAD)
+    payload: Raw = field(default_factory=NO_PAYLOAD.copy)
     queue: Name | None = None
     start_within_ms: Allowance | None = None
     on_conflict: OnConflict = "reject"
@@ -138,6 +139,7 @@ class Trigger(Envelope, tag="trigger"):
     task_id: TaskId
 
 
+@final
 class Start(Envelope, tag="start"):
     """Ask for the lease on an offered run. The first to ask gets it."""
 
@@ -146,6 +148,7 @@ class Start(Envelope, tag="start"):
     worker: Label = "a worker"
 
 
+@final
 class Heartbeat(Envelope, tag="heartbeat"):
     """Extend a lease. The reply's `stop` says whether to stop."""
 
@@ -154,6 +157,7 @@ class Heartbeat(Envelope, tag="heartbeat"):
     lease_token: Label
 
 
+@final
 class Finish(Envelope, tag="finish"):
     """End an attempt. `released` does not count it, and `permanent` rules out another."""
 
@@ -161,7 +165,7 @@ class Finish(Envelope, tag="finish"):
     run_id: Label
     lease_token: Label
     outcome: Outcome
-    result: Raw = field(default_factory=lambda: NO_PAYLOAD)
+    result: Raw = field(default_factory=NO_PAYLOAD.copy)
     error: str | None = None
     logs: str | None = None
     permanent: bool = False

@@ -6,19 +6,8 @@ from typing import Any, Final, Self, get_args
 
 from msgspec import DecodeError, Raw, Struct, ValidationError, convert, inspect, json
 
-from dueline_topics.commands import (
-    NO_PAYLOAD,
-    TRIGGER_FIELDS,
-    Command,
-    Envelope,
-    Finish,
-    Reschedule,
-    Schedule,
-    TaskCommand,
-)
-from dueline_topics.limits import (
-    RECORD_BYTES_MAX,
-)
+from dueline_topics.commands import NO_PAYLOAD, TRIGGER_FIELDS, Command, Envelope, Schedule, TaskCommand
+from dueline_topics.limits import RECORD_BYTES_MAX
 from dueline_topics.names import DEFAULT_TENANT
 from dueline_topics.private import Forwarded, Private
 from dueline_topics.records import Code, Refusal
@@ -27,8 +16,6 @@ from dueline_topics.texts import Label, Name, TaskId, rule_of
 
 Message = Command | Private
 
-
-_UNSETTLED: Final = (Schedule, Finish, Reschedule)
 _decode_message: Final = json.Decoder(Message).decode
 _decode_fields: Final = json.Decoder(dict[str, Raw]).decode
 _TYPES: Final = {kind.__struct_config__.tag: kind for kind in get_args(Message)}
@@ -66,9 +53,7 @@ def parse(value: bytes | None, manual_clock: bool = False) -> Message | Invalid:
         return Invalid(Refusal(Code.TOO_LARGE, cause))
     try:
         message = _decode(value)
-        command = message.command if isinstance(message, Forwarded) else message
-        if isinstance(command, _UNSETTLED):
-            settle(command, manual_clock)
+        settle(message.command if type(message) is Forwarded else message, manual_clock)
     except Refused as refused:
         return _addressed(refused.refusal, value)
     return message

@@ -1,6 +1,6 @@
 """The records that dueline's own processes write to the command topic."""
 
-from typing import Annotated
+from typing import Annotated, final
 
 from msgspec import Meta, Struct
 
@@ -24,6 +24,7 @@ class Tick(_Private, tag="tick"):
     sent_ms: Milliseconds = 0
 
 
+@final
 class Forwarded(_Private, tag="forwarded"):
     """A command on its way to its task's partition, with where and when it was first appended."""
 

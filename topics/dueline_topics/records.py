@@ -3,7 +3,7 @@
 from decimal import Decimal, InvalidOperation
 from enum import StrEnum
 from json import loads
-from typing import Any, Final
+from typing import Any, Final, final
 
 from msgspec import Raw, Struct, ValidationError, field, json
 
@@ -92,7 +92,7 @@ class _Record(Struct, omit_defaults=True, gc=False):
 
 
 class _Carrier(_Record, kw_only=True):
-    payload_json: Raw = field(name="payload", default_factory=lambda: NO_PAYLOAD)
+    payload_json: Raw = field(name="payload", default_factory=NO_PAYLOAD.copy)
 
     @property
     def payload(self) -> Any:
@@ -149,7 +149,7 @@ class _Tracked(_Carrier, kw_only=True):
     """How many of a schedule's times have had a run."""
     skipped: int | None = None
     missed: int | None = None
-    result_json: Raw = field(name="result", default_factory=lambda: NO_PAYLOAD)
+    result_json: Raw = field(name="result", default_factory=NO_PAYLOAD.copy)
 
     @property
     def result(self) -> Any:
@@ -220,6 +220,7 @@ class Event(_Tracked):
     """Whether it concerns one run of a schedule, and not the task itself."""
 
 
+@final
 class Refusal(_Record):
     """Why a command had no effect."""
 

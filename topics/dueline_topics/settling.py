@@ -7,12 +7,7 @@ from typing import Final
 
 from msgspec import UNSET, Raw
 
-from dueline_topics.commands import (
-    RECURRING_FIELDS,
-    Finish,
-    Reschedule,
-    Schedule,
-)
+from dueline_topics.commands import RECURRING_FIELDS, Finish, Reschedule, Schedule
 from dueline_topics.cron import cron_of
 from dueline_topics.limits import (
     ERROR_BYTES_MAX,
@@ -40,9 +35,9 @@ class Refused(Exception):
         self.refusal = Refusal(code, message[:MESSAGE_CHARS_MAX])
 
 
-def settle(command: Schedule | Finish | Reschedule, manual_clock: bool) -> None:
+def settle(command: object, manual_clock: bool) -> None:
     """Raises `Refused`."""
-    if isinstance(command, Schedule):
+    if type(command) is Schedule:
         _settle_trigger(command, manual_clock)
         if _recurrence_of(command) != _ONE_OFF:
             _settle_recurrence(command, manual_clock)
@@ -50,12 +45,12 @@ def settle(command: Schedule | Finish | Reschedule, manual_clock: bool) -> None:
             _check_json("payload", command.payload, PAYLOAD_BYTES_MAX)
         if command.target is not None or command.retry or command.timeout_ms or command.lease_ms:
             _check_target(command)
-    elif isinstance(command, Finish):
+    elif type(command) is Finish:
         if len(command.result) > _SHALLOW_BYTES:
             _check_json("result", command.result, RESULT_BYTES_MAX)
         command.error = command.error and trimmed(command.error, ERROR_BYTES_MAX)
         command.logs = command.logs and trimmed(command.logs, LOGS_BYTES_MAX)
-    else:
+    elif type(command) is Reschedule:
         _settle_trigger(command, manual_clock)
 
 

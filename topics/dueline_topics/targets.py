@@ -2,7 +2,7 @@
 
 import re
 from ipaddress import IPv4Address
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Final, Literal, Self, final
 from urllib.parse import SplitResult, urlsplit
 
 from msgspec import Meta, Struct, field, json
@@ -110,6 +110,7 @@ class ScriptTarget(_Target, tag="script", frozen=True):
         return f"script {self.name}"
 
 
+@final
 class MessageTarget(_Target, tag="message", frozen=True):
     """Have the agent write the payload to this Kafka topic, exactly once."""
 
