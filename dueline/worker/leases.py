@@ -15,6 +15,8 @@ from dueline_topics import Finish, Heartbeat, Offer, Reply, Start
 
 # After this long a start no longer keeps a slot free. Its partition may be failing over.
 _ASK_PATIENCE_S: Final = 3.0
+# A request costs the broker as much as a hundred records, so finishes that follow closely on others wait for company.
+_GATHER_S: Final = 0.025
 
 
 @dataclass(slots=True)
@@ -51,6 +53,7 @@ class Leases:
         self._held: dict[str, Lease] = {}
         self._asks: dict[object, tuple[float, int]] = {}
         self._finishes: list[Finish] = []
+        self._flush_at_s = 0.0
         self._unstored = 0
 
     @property
@@ -76,9 +79,9 @@ class Leases:
     def release(self, lease: Lease) -> None:
         self.end(lease, Report("released"))
 
-    def flush(self) -> None:
-        if finishes := self._finishes:
-            self._finishes = []
+    def flush(self, now_s: float) -> None:
+        if (finishes := self._finishes) and now_s >= self._flush_at_s:
+            self._finishes, self._flush_at_s = [], now_s + _GATHER_S
             self._unstored += 1
             self._uplink.send(finishes, partial(self._on_finished, finishes), wait=False)
 

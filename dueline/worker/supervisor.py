@@ -123,7 +123,7 @@ class Worker:
             self._tend_at_s = now_s + _TEND_S
             self._tend(now_s, free_slots)
         self._pool.flush()
-        leases.flush()
+        leases.flush(now_s)
 
     def _has_waited_too_long(self, now_s: float) -> bool:
         lease = self._leases.granted[0]

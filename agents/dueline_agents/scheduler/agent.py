@@ -36,6 +36,9 @@ _BYTES_PER_TRANSACTION_MAX: Final = 8 * MIB
 _READ_WAIT_MS: Final = 100
 _IDLE_WAIT_MS: Final = 500
 _BACKGROUND_WAIT_MS: Final = 5
+# After a commit, this lets every partition's tick come back for the next transaction, and lets the broker finish the
+# last one. If it has not, librdkafka waits for 20 ms.
+_GATHER_MS: Final = 4
 
 log = logging.getLogger("dueline.scheduler")
 
@@ -50,7 +53,7 @@ class Agent:
         self._state_dir = state_dir
         self._pulse = Pulse("scheduler")
         self._meter = None if settings.metrics_port is None else Meter()
-        self._wake_at_ms = 0
+        self._wake_at_ms = self._committed_at_ms = 0
         self._has_served = False
 
     def run(self, stop: threading.Event) -> None:
@@ -118,6 +121,8 @@ class Agent:
     def _read(self) -> bool:
         """Wait a little for commands, and put a bounded number in the inboxes. False if none came."""
         seats, has_read = self._seats.running, False
+        if (early_ms := self._committed_at_ms + _GATHER_MS - monotonic_ms()) > 0:
+            time.sleep(early_ms / 1000)
         wait_ms = max(0, min(self._wake_at_ms - monotonic_ms(), _READ_WAIT_MS))
         room = _COMMANDS_PER_CYCLE_MAX - sum(len(seat.partition.inbox) for seat in seats.values())
         if room <= 1:
@@ -169,6 +174,8 @@ class Agent:
                 self._queues.on_refusal(topic, cause)
             self._seats.recover_all()
             return
+        if ends:
+            self._committed_at_ms = monotonic_ms()
         for number, end in (ends or {}).items():
             seat = self._seats.running[number]
             if self._meter and seat.unsent:
