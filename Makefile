@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PEERS := .venv-peers
 
-.PHONY: install demo test test-quick simulate chaos lint format bench asyncapi
+.PHONY: install demo test test-quick simulate chaos lint format bench bench-peers asyncapi
 
 install: $(VENV)/local.stamp  ## Install the dueline command into .venv
 
@@ -30,6 +31,9 @@ format: $(VENV)/dev.stamp
 bench: $(VENV)/dev.stamp  ## The figures in docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-peers: $(PEERS)/peers.stamp  ## dueline beside its peers, for docs/comparison.md
+	$(PEERS)/bin/python -m benchmarks.peers $(ARGS)
+
 chaos: $(VENV)/dev.stamp  ## Ten minutes of faults on three brokers, and an audit
 	$(BIN)/python -m tests.chaos $(ARGS)
 
@@ -42,4 +46,10 @@ $(BIN)/pip:
 
 $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+$(PEERS)/peers.stamp: pyproject.toml constraints.txt benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PEERS)/bin/pip install --quiet --no-warn-conflicts --requirement benchmarks/peers/requirements.txt
 	@touch $@

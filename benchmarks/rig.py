@@ -8,12 +8,14 @@ import time
 import uuid
 
 import psutil
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 from msgspec import json
 
 from dueline import Client, Execution
+from dueline.kafka import end_offset
 from dueline.settings import Settings
 from dueline_agents.cluster import Cluster
+from dueline_agents.overview import Inspector
 from dueline_agents.provisioning import provision
 from dueline_agents.status import live_agents
 from dueline_topics import partition_of
@@ -44,6 +46,7 @@ class Rig(contextlib.ExitStack):
         self.folder = folder / self.settings.namespace
         self.folder.mkdir()
         self._numbers = itertools.count()
+        self._partitions = PARTITIONS
         provision(self.settings, PARTITIONS)
         self.cluster = Cluster(self.settings)
         self.callback(self.cluster.delete_namespace)
@@ -98,6 +101,17 @@ class Rig(contextlib.ExitStack):
         for topic in self.cluster.smaller_than(partitions):
             self.cluster.grow(topic, partitions)
 
+    def begin_with(self, partitions):
+        """Call it before any agent has started."""
+        self.grow_outputs(partitions)
+        self.cluster.grow(self._topic, partitions)
+        self._partitions = partitions
+        eventually(lambda: len(self._producer.list_topics(self._topic).topics[self._topic].partitions) == partitions)
+
+    def rows(self):
+        with Inspector(self.settings) as inspector:
+            return sum(each.tasks for each in inspector.overview(range(self._partitions)).reports.values())
+
     def folder_bytes(self, name):
         return sum(file.stat().st_size for file in (self.folder / name).rglob("*.sst"))
 
@@ -105,22 +119,25 @@ class Rig(contextlib.ExitStack):
         return sum(file.stat().st_size for file in self.folder.parent.glob(f"data/{self.settings.namespace}.*/*.log"))
 
     def send(self, count, execute_at, partitions=None, **fields):
-        produce, topic = self._producer.produce, self._topic
-        for start in range(0, count, 1_000):
-            for _ in range(min(1_000, count - start)):
-                command = schedule_command(execute_at, **fields)
-                while partitions and partition_of(command["task_id"], PARTITIONS) not in partitions:
-                    command = schedule_command(execute_at, **fields)
-                produce(topic, json.encode(command), command["task_id"])
-            self._producer.poll(0)
-            while len(self._producer) > 50_000:
-                self._producer.poll(0.01)
+        commands = (schedule_command(execute_at, **fields) for _ in itertools.count())
+        if partitions:
+            commands = (each for each in commands if partition_of(each["task_id"], PARTITIONS) in partitions)
+        self.produce(itertools.islice(commands, count))
 
-    def await_applied(self, partitions=range(PARTITIONS)):
+    def produce(self, commands):
+        produce, topic = self._producer.produce, self._topic
+        for number, command in enumerate(commands):
+            produce(topic, json.encode(command), command["task_id"])
+            if not number % 1_000:
+                self._producer.poll(0)
+                while len(self._producer) > 50_000:
+                    self._producer.poll(0.01)
+
+    def await_applied(self, partitions=None):
         """A reply from every partition shows that all that was sent before has been applied."""
         assert self._producer.flush(60) == 0
-        probes = {partition_of(f"probe-{n}", PARTITIONS): f"probe-{n}" for n in range(100)}
-        self.client.submit({"type": "get", "task_id": probes[number]} for number in partitions)
+        probes = {partition_of(f"probe-{n}", self._partitions): f"probe-{n}" for n in range(2_000)}
+        self.client.submit({"type": "get", "task_id": probes[number]} for number in partitions or probes)
 
     def last_on_each_partition(self):
         """Schedules a task on each, behind all that was sent. Returns their ids."""
@@ -129,6 +146,7 @@ class Rig(contextlib.ExitStack):
         return list(ids)
 
     def open_consumer(self, topic=None):
+        """It reads from the topic's present end."""
         consumer = Consumer(
             {
                 "bootstrap.servers": self.settings.brokers,
@@ -140,8 +158,8 @@ class Rig(contextlib.ExitStack):
         )
         self.callback(consumer.close)
         topic = topic or self.settings.names.executions()
-        numbers = range(self.cluster.describe(topic).partitions)
-        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in numbers])
+        partitions = [TopicPartition(topic, number) for number in range(self.cluster.describe(topic).partitions)]
+        consumer.assign([TopicPartition(topic, each.partition, end_offset(consumer, each)) for each in partitions])
         return consumer
 
     def arrivals(self):

@@ -75,8 +75,7 @@ def rolling_restart(rig, waiting=20_000):
 
 
 def idle(rig, seconds=60):
-    rig.grow_outputs(64)
-    rig.cluster.grow(rig.settings.names.commands, 64)
+    rig.begin_with(64)
     process = psutil.Process(rig.start_agent().pid)
     time.sleep(15)
     before = sum(process.cpu_times()[:2])

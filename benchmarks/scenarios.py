@@ -8,55 +8,38 @@ from benchmarks.rig import DAY_MS, now_ms, resident_mib, schedule_command, sprea
 from dueline import TaskScheduler
 
 
-def warm_up(rig):
-    """Lets the broker's JIT compile the paths that are measured."""
-    rig.start_agent()
-    arrivals = rig.arrivals()
-    rig.send(100_000, now_ms())
-    arrivals.await_all(100_000)
-
-
-def intake(rig, count=300_000):
+def client_intake(rig, count=100_000):
     rig.start_agent()
     rig.await_applied()
     started = time.perf_counter()
-    rig.send(count, now_ms() + DAY_MS)
-    rig.await_applied()
-    plain = count / (time.perf_counter() - started)
-
-    started = time.perf_counter()
-    replies = rig.client.submit(schedule_command(now_ms() + DAY_MS) for _ in range(count // 3))
-    answered = len(replies) / (time.perf_counter() - started)
+    replies = rig.client.submit(schedule_command(now_ms() + DAY_MS) for _ in range(count))
+    rate = count / (time.perf_counter() - started)
     assert all(replies)
-    return {"plain producer, commands/s": plain, "Client.submit with replies, commands/s": answered}
-
-
-def burst(rig, count=200_000):
-    rig.start_agent()
-    arrivals = rig.arrivals()
-    due_ms = now_ms() + 20_000
-    rig.send(count, due_ms)
-    rig.await_applied()
-    assert now_ms() < due_ms, "intake ran into the burst"
-    lateness_ms = arrivals.await_all(count)
-    return {"tasks/s": count / max(lateness_ms) * 1000, "first task, ms": min(lateness_ms)}
+    return {"commands/s": rate}
 
 
 def lateness(rig):
+    """Of tasks that were scheduled beforehand."""
     rig.start_agent()
-    rig.await_applied()
-    return spread(steady(rig, 10_000, lambda seconds: seconds >= 20))
+    figures = {}
+    for rate, lead_ms in ((200, 1_000), (10_000, 6_000)):
+        arrivals, first_ms = rig.arrivals(), now_ms() + lead_ms
+        rig.produce(schedule_command(first_ms + number * 1000 / rate) for number in range(10 * rate))
+        rig.await_applied()
+        assert now_ms() < first_ms, "intake ran into the firing"
+        figures |= {f"{rate:,}/s: {name}": ms for name, ms in spread(arrivals.await_all(10 * rate)).items()}
+    return figures
 
 
-def lateness_preloaded(rig, seconds=10):
+def lateness_beside_intake(rig):
+    """As many tasks are being submitted as fall due."""
     rig.start_agent()
-    arrivals = rig.arrivals()
-    first_ms = now_ms() + 10_000
-    for after_ms in range(seconds * 1_000):
-        rig.send(10, first_ms + after_ms)
     rig.await_applied()
-    assert now_ms() < first_ms, "intake ran into the firing"
-    return spread(arrivals.await_all(seconds * 10_000))
+    return {
+        f"{rate:,}/s: {name}": ms
+        for rate in (200, 10_000)
+        for name, ms in spread(steady(rig, rate, lambda seconds: seconds >= 10)).items()
+    }
 
 
 def failover(rig):
@@ -117,4 +100,4 @@ def in_memory(_rig):
     return {"10,000 calls, ms": small_ms, "100,000 calls, ms": large_ms, "ratio": large_ms / small_ms}
 
 
-SCENARIOS = (intake, burst, lateness, lateness_preloaded, memory, failover, in_memory)
+SCENARIOS = (client_intake, lateness, lateness_beside_intake, memory, failover, in_memory)

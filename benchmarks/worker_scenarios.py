@@ -4,12 +4,11 @@ import time
 
 from msgspec import Struct, json
 
-from benchmarks.rig import now_ms, resident_mib, spread
+from benchmarks.rig import now_ms, resident_mib, schedule_command, spread
 
 
 class _Event(Struct):
     state: str
-    at: int
     result: float | None = None
 
 
@@ -17,36 +16,27 @@ def _target(handler):
     return {"target": {"type": "handler", "name": handler}}
 
 
-def _successes(rig, count):
-    """The events that acknowledge `count` runs, after the one with which the worker was warmed up."""
-    consumer, decode, events = rig.open_consumer(rig.settings.names.events), json.Decoder(list[_Event]).decode, []
-    while len(events) <= count:
+def _results(consumer, count):
+    decode, results = json.Decoder(list[_Event]).decode, []
+    while len(results) < count:
         message = consumer.poll(60)
-        assert message is not None, f"only {len(events)} of {count} runs succeeded"
-        events += [event for event in decode(message.value()) if event.state == "succeeded"]
-    assert len(events) == count + 1
-    return sorted(events, key=lambda event: event.at)[1:]
+        assert message is not None, f"only {len(results)} of {count} runs succeeded"
+        results += [event.result for event in decode(message.value()) if event.state == "succeeded"]
+    assert len(results) == count, "a task ran twice"
+    return results
 
 
-def runs(rig, count=50_000):
+def handler_lateness(rig, rate=2_000, seconds=10):
+    """The worker is idle until the first task is due."""
     rig.start_agent()
     rig.start_worker()
-    due_ms = now_ms() + 6_000
-    rig.send(count, due_ms, **_target("empty"))
+    events, first_ms = rig.open_consumer(rig.settings.names.events), now_ms() + 3_000
+    rig.produce(
+        schedule_command(first_ms + number * 1000 / rate, **_target("lateness_ms")) for number in range(rate * seconds)
+    )
     rig.await_applied()
-    assert now_ms() < due_ms, "intake ran into the burst"
-    _successes(rig, count)
-    return {"acknowledged runs/s": count / (now_ms() - due_ms) * 1000}
-
-
-def handler_lateness(rig, rate=200, seconds=10):
-    rig.start_agent()
-    rig.start_worker()
-    first_ms = now_ms() + 2_000
-    for number in range(rate * seconds):
-        rig.send(1, first_ms + number * 1000 / rate, **_target("lateness_ms"))
-    rig.await_applied()
-    return spread([event.result for event in _successes(rig, rate * seconds)])
+    assert now_ms() < first_ms, "intake ran into the firing"
+    return spread(_results(events, rate * seconds))
 
 
 def fairness(rig):
@@ -74,4 +64,4 @@ def backlog_memory(rig):
     return figures
 
 
-SCENARIOS = (runs, handler_lateness, fairness, backlog_memory)
+SCENARIOS = (handler_lateness, fairness, backlog_memory)

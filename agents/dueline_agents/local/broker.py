@@ -6,7 +6,7 @@ import re
 import socket
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Final, Self
@@ -22,7 +22,7 @@ _HOST: Final = "127.0.0.1"
 _START_TIMEOUT_S: Final = 120
 _STARTED: Final = b"Kafka Server started"
 
-# The optimizing compiler is off: on a small machine it takes more CPU from the agents than it gives back.
+# The optimizing compiler halves the cost of a transaction, but first takes a core for some minutes. So it is off.
 _JAVA_OPTIONS: Final = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx1g")
 
 # Timeouts stay at their defaults, as on a user's cluster.
@@ -65,12 +65,14 @@ class LocalBroker:
         port: int | None = None,
         properties: Mapping[str, str] | None = None,
         cluster_id: str | None = None,
+        java_options: Sequence[str] = _JAVA_OPTIONS,
     ) -> None:
         self.port = port or free_port()
         self.log = folder / "broker.log"
         self._folder = folder.absolute()
         self._properties = properties or {}
         self._cluster_id = cluster_id
+        self._java_options = java_options
         self._process: TetheredProcess | None = None
 
     @property
@@ -85,7 +87,7 @@ class LocalBroker:
     def start(self) -> None:
         """Returns once it serves clients."""
         self._check_port()
-        java = [str(JAVA), *_JAVA_OPTIONS, "-cp", os.pathsep.join(map(str, fetch(kafka_jars())))]
+        java = [str(JAVA), *self._java_options, "-cp", os.pathsep.join(map(str, fetch(kafka_jars())))]
         config = str(self._configure())
         self.log.write_bytes(b"")
         try:

@@ -1,0 +1,86 @@
+"""Whether speed and memory hold up under another shape of load, a very large table, and time."""
+
+import itertools
+import os
+import random
+
+from benchmarks.rig import DAY_MS, now_ms, resident_mib, schedule_command, spread, steady
+
+
+def _in_and_out(rig, count=200_000, fields=dict, allowance_ms=15_000):
+    """Submits tasks that are all due at one instant, and consumes them."""
+    rig.await_applied()
+    arrivals, started_ms = rig.arrivals(), now_ms()
+    rig.produce(schedule_command(started_ms + allowance_ms, **fields()) for _ in range(count))
+    rig.await_applied()
+    intake_ms = now_ms() - started_ms
+    assert intake_ms < allowance_ms, "intake ran into the burst"
+    return {
+        "intake, tasks/s": count / intake_ms * 1000,
+        "burst, tasks/s": count / max(arrivals.await_all(count)) * 1000,
+    }
+
+
+def plain(rig):
+    rig.start_agent()
+    return _in_and_out(rig)
+
+
+def large_payloads(rig):
+    """10 KiB of random text each."""
+    agent = rig.start_agent()
+    figures = _in_and_out(rig, 20_000, lambda: {"payload": os.urandom(5_119).hex()})
+    return figures | {"memory, MiB": resident_mib(agent)}
+
+
+def many_partitions(rig):
+    rig.begin_with(64)
+    rig.start_agent()
+    return _in_and_out(rig) | spread(steady(rig, 200, lambda seconds: seconds >= 8))
+
+
+def many_tenants(rig):
+    agent = rig.start_agent()
+    figures = _in_and_out(rig, fields=lambda: {"tenant": f"tenant-{random.randrange(10_000)}"})
+    return figures | {"memory, MiB": resident_mib(agent)}
+
+
+def two_agents(rig):
+    agents = [rig.start_agent(), rig.start_agent()]
+    rig.partitions_of(agents[0], agents=2)
+    return _in_and_out(rig)
+
+
+def large_table(rig):
+    agent, figures = rig.start_agent(), {}
+    for before, count in itertools.pairwise((0, 1_000_000, 10_000_000)):
+        rig.produce(schedule_command(now_ms() + random.randrange(DAY_MS, 30 * DAY_MS)) for _ in range(count - before))
+        rig.await_applied()
+        found = {"memory, MiB": resident_mib(agent)} | _in_and_out(rig, allowance_ms=20_000)
+        figures |= {f"{count:,} waiting: {name}": value for name, value in found.items()}
+    return figures
+
+
+def soak(rig, rate=2_000, minutes=20, parts=5):
+    """Beside the tasks that fire, a quarter as many are scheduled for later and canceled two seconds afterwards."""
+    agent, figures, doomed = rig.start_agent("only"), {}, []
+
+    def churn(seconds):
+        nonlocal churned_s
+        if seconds >= churned_s + 0.1:
+            churned_s += 0.1
+            doomed.extend(fresh := [schedule_command(now_ms() + 60_000) for _ in range(rate // 40)])
+            ripe, doomed[: -rate // 2] = doomed[: -rate // 2], []
+            rig.produce([*fresh, *({"type": "cancel", "task_id": each["task_id"]} for each in ripe)])
+        return seconds >= minutes * 60 / parts
+
+    for part in range(1, parts + 1):
+        churned_s = 0.0
+        found = spread(steady(rig, rate, churn))
+        found |= {"memory, MiB": resident_mib(agent), "state folder, MiB": rig.folder_bytes("only") / 2**20}
+        found["rows"] = rig.rows()
+        figures |= {f"to minute {minutes * part / parts:g}: {name}": value for name, value in found.items()}
+    return figures
+
+
+SCENARIOS = (plain, large_payloads, many_partitions, many_tenants, two_agents, large_table, soak)
