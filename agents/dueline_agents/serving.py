@@ -1,7 +1,6 @@
 """Runs servers in this process."""
 
 import contextlib
-import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from dueline.settings import Settings
+from dueline_agents.garbage import collect_seldom
 
 if TYPE_CHECKING:
     from dueline.worker import Worker
@@ -20,6 +20,7 @@ SCRIPT_CONCURRENCY: Final = 8
 
 
 def run_workers(workers: Sequence["Worker"], stop: threading.Event, grace_s: float) -> None:
+    collect_seldom()
     first, *others = (partial(worker.run, stop, grace_s) for worker in workers)
     with beside(stop, others):
         first()
@@ -43,7 +44,5 @@ def beside(stop: threading.Event, servers: Sequence[Callable[[], None]]) -> Iter
 def run_agent(settings: Settings, state_dir: Path, stop: threading.Event) -> None:
     from dueline_agents.scheduler import Agent
 
-    # A cycle makes thousands of short-lived objects and no reference cycles, so collecting seldom is safe.
-    gc.freeze()
-    gc.set_threshold(100_000, 20, 100)
+    collect_seldom()
     Agent(settings, state_dir).run(stop)

@@ -7,10 +7,7 @@ from itertools import islice
 from typing import Final
 
 from dueline import tracing
-from dueline.client.encoding import (
-    CommandLike,
-    checked,
-)
+from dueline.client.encoding import CommandLike, checked
 from dueline.client.link import Link, Steps
 from dueline.errors import DeliveryError, InvalidCommand, NoAnswer, OutcomeUnknown
 from dueline_topics import Command, Reply, Schedule

@@ -11,9 +11,9 @@ from dueline.core.outbox import Outbox
 from dueline.core.partition import Partition
 from dueline.core.policy import Budget, Policy
 from dueline.core.record import Gap, Record
+from dueline.core.restoring import read_checkpoint, replay
 from dueline.core.rows import Checkpoint, NewerFormat
 from dueline.core.table import SCRATCH, MemoryTable, Table, Writes, end_of
-from dueline.core.tasks import read_checkpoint, replay
 
 __all__ = [
     "SCRATCH",

@@ -1,6 +1,6 @@
 """One partition's rows, and the timers that are derived from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
@@ -10,8 +10,8 @@ from dueline.core.keys import lease_key, row_key
 from dueline.core.leftovers import Leftovers
 from dueline.core.paging import PagedTimers, SpillingHeap, spill
 from dueline.core.policy import Budget
-from dueline.core.rows import CHECKPOINT_DECODER, LEASE_DECODER, ROW_DECODER, Checkpoint, Lease, Row, decode, encode
-from dueline.core.table import CHECKPOINT, DEADLINE_INDEX, DUE_INDEX, LEASES, TASKS, Index, Table, Writes
+from dueline.core.rows import LEASE_DECODER, ROW_DECODER, Lease, Row, decode, encode
+from dueline.core.table import DEADLINE_INDEX, DUE_INDEX, Index, Table, Writes
 from dueline.core.transitions import WAITING
 
 # A key, two bytes objects and their slot in a dict.
@@ -219,23 +219,3 @@ def _deadlines(row: Row) -> list[Timer]:
 
 def _lapse(lease: Lease) -> Timer:
     return Timer(lease.expires_at, 0, lease.name, lease.tenant, "lease")
-
-
-def read_checkpoint(table: Table) -> Checkpoint | None:
-    value = table.get(CHECKPOINT)
-    return None if value is None else decode(CHECKPOINT_DECODER, value)
-
-
-def replay(table: Table, changelog: Mapping[bytes, bytes | None]) -> Writes:
-    """The writes that bring the table, and its indexes, up to date with these changelog records."""
-    tasks = Tasks(table, Budget())
-    for key, value in changelog.items():
-        if key.startswith(TASKS):
-            if old := table.get(key):
-                tasks.delete(key, decode(ROW_DECODER, old))
-            if value:
-                tasks.put(key, None, decode(ROW_DECODER, value))
-        elif key.startswith(LEASES):
-            tasks.set_lease(key, decode(LEASE_DECODER, value) if value else None)
-    _, indexes = tasks.take_unsaved()
-    return {**indexes, **changelog}

@@ -75,6 +75,7 @@ class Leases:
     def end(self, lease: Lease, report: Report) -> None:
         self._held.pop(lease.token, None)
         self._finishes.append(report.as_finish(lease.offer, lease.token))
+        self._flush_at_s = min(self._flush_at_s, lease.beat_at_s)  # It gets no more heartbeats.
 
     def release(self, lease: Lease) -> None:
         self.end(lease, Report("released"))

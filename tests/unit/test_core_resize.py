@@ -4,7 +4,7 @@ import pytest
 from msgspec import json
 from msgspec.structs import replace
 
-from dueline.core import Budget
+from dueline.core import Budget, MemoryTable
 from dueline_topics import partition_of
 from dueline_topics.limits import PAYLOAD_BYTES_MAX, RECORD_BYTES_MAX
 from dueline_topics.private import Inspect, Layout, Pull, Pulled, Rows
@@ -142,7 +142,7 @@ def test_a_report_has_each_queues_depth_and_oldest_due_task(budget):
 
     expected = {"barred": [False, 0, 50, 0, T], "paused": [True, 0, 10, 0, T + 40], "work": [False, 1, 49, 1, T + 1]}
     assert queues() == expected
-    desk.restart(type(desk.table)())
+    desk.restart(MemoryTable())
     desk.tick(T + 100)
     assert queues() == expected
 
@@ -163,3 +163,17 @@ def test_a_run_that_arrives_ahead_of_its_schedule_waits_for_it():
     pair.new.append(schedule, T + 1_700, b"topic")
     pair.new.append(Pulled(0, pull.claim, done=True), T + 1_700, b"topic")
     assert [event["type"] for event in pair.new.run().events] == ["expired"]
+
+
+def test_offers_that_fell_due_together_are_the_oldest_until_the_last_has_gone():
+    desk = Desk()
+    for task_id, at in {"a": T, "b": T, "c": T + 5}.items():
+        desk.send("schedule", task_id, execute_at=at, target=HANDLER)
+    assert desk.tick(T + 10).ids == ["a", "b", "c"]
+    oldest = []
+    for task_id in "abc":
+        oldest.append(inspect(desk, T + 10)["queues"][0]["oldest_due_at"])
+        desk.send("cancel", task_id, T + 10)
+        desk.restart(MemoryTable())
+        desk.tick(T + 10)
+    assert oldest == [T, T, T + 5]

@@ -109,10 +109,8 @@ def dev(
         _kafka(settings, data_dir / "kafka", kafka_port) as settings,
     ):
         provision(settings, partitions)
-        url, flags = (
-            f"http://localhost:{listener.getsockname()[1]}",
-            f"--brokers {settings.brokers} --namespace {settings.namespace}",
-        )
+        url = f"http://localhost:{listener.getsockname()[1]}"
+        flags = f"--brokers {settings.brokers} --namespace {settings.namespace}"
         click.echo(f"Kafka is at {settings.brokers}, the dashboard at {url} and the API at {url}/docs.")
         click.echo("Stop with Ctrl-C.")
         click.echo(f"In another terminal, try:\n  dueline schedule hello --in 5s {flags}\n  dueline tail {flags}")
@@ -187,7 +185,7 @@ def worker(
         used = ", ".join(sorted(app.queues())) or "none"
         click.echo(f"Warning: no handler of {reference} is declared for these queues; its queues are: {used}", err=True)
     with monitored(settings) as stop:
-        Worker(AppWork(reference), settings, queues, concurrency, processes).run(stop, grace.total_seconds())
+        run_workers([Worker(AppWork(reference), settings, queues, concurrency, processes)], stop, grace.total_seconds())
 
 
 @click.command()

@@ -1,6 +1,5 @@
 """Serves the gateway, in one process or several."""
 
-import gc
 import logging
 import os
 import socket
@@ -15,6 +14,7 @@ from dueline import ConfigError, tracing
 from dueline.metrics import SHARED_FOLDER
 from dueline.settings import Settings
 from dueline_agents.children import run_in_processes
+from dueline_agents.garbage import collect_seldom
 from dueline_agents.gateway.access import is_loopback
 from dueline_agents.gateway.app import Gateway
 from dueline_agents.gateway.config import keys_of
@@ -53,8 +53,7 @@ def serve(settings: Settings, listener: socket.socket, stop: threading.Event) ->
         server.should_exit = True
 
     threading.Thread(target=exit_on_stop, daemon=True).start()
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    collect_seldom()
     log.info("Listening on %s, port %d", *listener.getsockname()[:2])
     server.run([listener])
 

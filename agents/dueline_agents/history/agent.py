@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from dueline.health import Pulse
 from dueline.kafka import Contact
 from dueline.metrics import HistoryMetrics
 from dueline.settings import Settings
+from dueline_agents.garbage import collect_seldom
 from dueline_agents.history.batch import Batch
 from dueline_agents.history.expiry import report_expired
 from dueline_agents.history.rows import Place, Unavailable
@@ -56,9 +56,7 @@ class _Stopped(Exception):
 
 def keep_history(settings: Settings, stop: threading.Event, *, rebuild: bool = False) -> None:
     """It rides out the failures of Kafka and of the databases."""
-    # A batch makes many objects and no reference cycles.
-    gc.freeze()
-    gc.set_threshold(100_000, 20, 100)
+    collect_seldom()
     # It logs each failed try to connect, many times a second. The agent tells of an outage itself.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     _Agent(settings, stop).run(rebuild)

@@ -77,7 +77,6 @@ class Store:
     """A `Table`. Any method may raise `StoreError`."""
 
     def __init__(self, path: Path, options: Options) -> None:
-        self._path = path
         self._unlogged = WriteOptions()
         # The changelog is the write-ahead log. A crash rolls the rows and the mark back together.
         self._unlogged.disable_wal = True  # type: ignore[assignment,method-assign]
@@ -136,10 +135,6 @@ class Store:
         """Flushes if it can. What it cannot flush is read from the changelog again."""
         with contextlib.suppress(Exception):
             self._db.close()
-
-    def destroy(self) -> None:
-        self.close()
-        remove_store(self._path)
 
 
 def remove_store(path: Path) -> None:

@@ -1,0 +1,9 @@
+"""Python's garbage collector, as servers need it."""
+
+import gc
+
+
+def collect_seldom() -> None:
+    """A server's batches make thousands of short-lived objects, and few reference cycles. Call it after the imports."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
