@@ -1,6 +1,7 @@
 """Runs the load through a storm of faults, and prints the ledger's findings."""
 
 import asyncio
+import math
 import os
 import pickle
 import shutil
@@ -81,13 +82,15 @@ def _run_together(load, storm, rate, duration_s):
 
 
 def _settle(witness, calls):
-    """Work that is still under way looks lost, so only what outlasts the wait counts."""
-    deadline_s = time.monotonic() + _SETTLE_S
+    """Work that is still under way looks lost, so it waits for as long as the amount of that is falling."""
+    fewest, deadline_s = math.inf, math.inf
     while True:
         time.sleep(_AUDIT_PAUSE_S)
         history = witness.history(calls)
         violations = audit(history)
-        if all(each.kind != LOST for each in violations) or time.monotonic() > deadline_s:
+        if (lost := sum(each.kind == LOST for each in violations)) < fewest:
+            fewest, deadline_s = lost, time.monotonic() + _SETTLE_S
+        if not lost or time.monotonic() > deadline_s:
             return history, violations
 
 
