@@ -1,4 +1,4 @@
-"""What differs between SQLite and PostgreSQL: connecting, locking and writing in bulk."""
+"""What differs between SQLite and PostgreSQL: connecting, locking, planning and writing in bulk."""
 
 import contextlib
 import sqlite3
@@ -58,6 +58,10 @@ class Database(ABC):
         """Once for a table in a transaction. No two rows may have the same key."""
 
     @abstractmethod
+    def prefer_index_order(self, connection: Connection) -> None:
+        """For the rest of the transaction, whatever the statistics say of how few rows there are to sort."""
+
+    @abstractmethod
     def _lock(self, connection: Connection) -> None: ...
 
 
@@ -70,6 +74,9 @@ class _Sqlite(Database):
 
     def upsert(self, connection: Connection, table: Table, merge: Merge, rows: Sequence[tuple[Any, ...]]) -> None:
         connection.exec_driver_sql(str(merge(sqlite.insert(table)).compile(connection)), list(rows))
+
+    def prefer_index_order(self, connection: Connection) -> None:
+        """SQLite has no statistics, and does so anyway."""
 
     def _lock(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -91,6 +98,10 @@ class _Postgres(Database):
             for row in rows:
                 copy.write_row(row)
         connection.execute(merge(postgresql.insert(table).from_select(list(table.columns), select(new))))
+
+    def prefer_index_order(self, connection: Connection) -> None:
+        # A sort that cannot be avoided would then look costly enough to be compiled, which takes far longer than it.
+        connection.exec_driver_sql("SET LOCAL enable_sort = off; SET LOCAL jit = off")
 
     def _lock(self, connection: Connection) -> None:
         connection.execute(

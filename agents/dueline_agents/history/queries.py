@@ -5,7 +5,7 @@ from typing import Any, Final, TypeVar
 
 from msgspec import Raw, ValidationError, json
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Table, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, Table, func, select, tuple_
 
 from dueline import Task
 from dueline_agents.history import schema
@@ -20,6 +20,7 @@ from dueline_agents.history.rows import (
     TaskFilter,
     storable,
 )
+from dueline_topics.limits import ID_CHARS_MAX
 
 T = TypeVar("T")
 Condition = ColumnElement[bool]
@@ -28,6 +29,7 @@ Condition = ColumnElement[bool]
 _SCAN_MAX: Final = 3_000
 _TENANTS_MAX: Final = 25
 _FILTERS: Final = ("state", "queue", "handler", "kind")
+_KEY: Final = list(schema.tasks.primary_key)
 _SHOWN: Final = ("tenant", "task_id", "run_id", "state", "queue", "priority", "execute_at", "created_at", "updated_at")
 _SUMMARY: Final = [schema.tasks.c[name] for name in (*_SHOWN, "attempt", "last_error", "definition")]
 _decode_fields: Final = json.Decoder(dict[str, Raw]).decode
@@ -48,26 +50,19 @@ def tasks(connection: Connection, wanted: TaskFilter, after: Position | None, li
     """By tenant and id, without payloads and results."""
     if wanted.tenant is None and wanted.prefix:
         return _tenant_by_tenant(connection, wanted, after, limit)
-    columns, key = schema.tasks.c, list(schema.tasks.primary_key)
-    scope = [] if wanted.tenant is None else [columns.tenant == wanted.tenant]
-    if after is not None:
-        scope.append(tuple_(*key[len(scope) :]) > after[len(scope) :])
     equal = {name: storable(value) for name in _FILTERS if (value := getattr(wanted, name))}
-    scope += _prefixed(columns.task_id, wanted.prefix)
-    indexed = [columns[name] == value for name, value in equal.items()]
-    if len(indexed) < 2:
-        query, edge = select(*_SUMMARY).where(*scope, *indexed).order_by(*key), None
+    scope = _scope(wanted, after)
+    walks = [_walk(scope, name, value) for name, value in equal.items()]
+    edge = None
+    if len(walks) < 2:
+        query = walks[0] if walks else select(*_SUMMARY).where(*scope).order_by(*_KEY)
     else:
-        walk, edge = _furthest_walk(connection, [[*scope, each] for each in indexed])
-        seen = (
-            select(*_SUMMARY, columns.handler, columns.kind).where(*walk).order_by(*key).limit(_SCAN_MAX).subquery().c
-        )
-        others = [seen[name] == value for name, value in equal.items()]
-        query = (
-            select(*(seen[each.name] for each in _SUMMARY)).where(*others).order_by(*(seen[each.name] for each in key))
-        )
+        walk, edge = _furthest_walk(connection, walks)
+        seen = walk.add_columns(schema.tasks.c.handler, schema.tasks.c.kind).limit(_SCAN_MAX).subquery().c
+        query = select(*(seen[each.name] for each in _SUMMARY)).where(*(seen[name] == equal[name] for name in equal))
+        query = query.order_by(*(seen[each.name] for each in _KEY))
     rows = connection.execute(query.limit(limit + 1)).all()
-    return Page(list(map(_task, rows[:limit])), tuple(rows[limit - 1][: len(key)]) if len(rows) > limit else edge)
+    return Page(list(map(_task, rows[:limit])), tuple(rows[limit - 1][: len(_KEY)]) if len(rows) > limit else edge)
 
 
 def runs(connection: Connection, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[RunRow]:
@@ -132,19 +127,33 @@ def _newest_first(
     return Page([make(*row) for row in rows[:limit]], following)
 
 
-def _furthest_walk(connection: Connection, walks: Sequence[list[Condition]]) -> tuple[list[Condition], Position | None]:
+def _scope(wanted: TaskFilter, after: Position | None) -> list[Condition]:
+    """It has one lower bound at most, because a database may start from either of two."""
+    columns = schema.tasks.c
+    if wanted.tenant is None:
+        return [] if after is None else [tuple_(*_KEY) > after]
+    scope, start = [columns.tenant == wanted.tenant], after[1:] if after else ()
+    if wanted.prefix:
+        prefix = storable(wanted.prefix)
+        scope.append(columns.task_id <= prefix + "\U0010ffff" * ID_CHARS_MAX)
+        start = max(start, (prefix, ""))
+    return [*scope, tuple_(*_KEY[1:]) > start] if start else scope
+
+
+def _walk(scope: list[Condition], name: str, value: str) -> Select[Any]:
+    """Only that column's index has this order. After `=`, PostgreSQL would think that the primary key's has it too."""
+    column = schema.tasks.c[name]
+    return select(*_SUMMARY).where(column.in_([value, value]), *scope).order_by(column, *_KEY)
+
+
+def _furthest_walk(connection: Connection, walks: Sequence[Select[Any]]) -> tuple[Select[Any], Position | None]:
     """The one that gets furthest in `_SCAN_MAX` rows, and where it stops unless it reaches the end."""
-    key, edges = list(schema.tasks.primary_key), []
+    edges = []
     for walk in walks:
-        edge = connection.execute(select(*key).where(*walk).order_by(*key).offset(_SCAN_MAX - 1).limit(1)).first()
-        if edge is None:
+        if (edge := connection.execute(walk.with_only_columns(*_KEY).offset(_SCAN_MAX - 1).limit(1)).first()) is None:
             return walk, None
         edges.append(tuple(edge))
     return walks[edges.index(max(edges))], max(edges)
-
-
-def _prefixed(column: ColumnElement[str], prefix: str | None) -> list[Condition]:
-    return [column >= storable(prefix), column <= storable(prefix) + "\U0010ffff" * 200] if prefix else []
 
 
 def _task(row: Sequence[Any], **more: Raw) -> Task:

@@ -86,6 +86,7 @@ class History:
 
     def tasks(self, wanted: TaskFilter, after: Position | None, limit: int) -> Page[Task]:
         with self._transaction() as connection:
+            self._database.prefer_index_order(connection)
             return queries.tasks(connection, wanted, after, limit)
 
     def runs(self, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[RunRow]:
