@@ -67,7 +67,7 @@ def _new_topic(rig):
 
 
 def message_burst(rig, count=200_000):
-    """As `burst`, but the consumer has nothing to decode."""
+    """As the burst of `plain`, but the consumer has nothing to decode."""
     topic = _new_topic(rig)
     rig.start_agent(None, "--allow-topic", topic)
     consumer, due_ms = rig.open_consumer(topic), now_ms() + 20_000

@@ -162,6 +162,17 @@ def test_digits_survive_and_no_record_stops_a_batch(open_history):
     assert history.rejections("default", None, None, 9).items == []
 
 
+def test_attempts_with_long_and_short_logs_are_written_together(open_history):
+    story, logs = Story(), ["🙂" * (4_000 if number % 3 else number + 1) for number in range(40)]
+    for number, text in enumerate(logs):
+        story.send("schedule", f"t{number}", T, **WORK)
+        story.attempt(f"t{number}", T, "succeeded", logs=text)
+    write(history := open_history(keep_history=timedelta(days=36_500)), story.events)
+    assert [
+        row.logs for number in range(40) for row in history.attempts("default", f"t{number}", None, 9).items
+    ] == logs
+
+
 def test_filters_agree_with_a_plain_search_however_few_rows_a_page_may_scan(open_history, monkeypatch):
     monkeypatch.setattr(queries, "_SCAN_MAX", 7)
     monkeypatch.setattr(queries, "_TENANTS_MAX", 1)

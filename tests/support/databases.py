@@ -168,15 +168,16 @@ class Cassandra(_Service):
         config = self.folder / "cassandra.yaml"
         config.write_text(_CASSANDRA_YAML.format(port=self.port, inner=free_port()))
         opened = [*(f"java.base/{each}" for each in _JAVA_OPENS.split()), "jdk.management/com.sun.management.internal"]
+        java, jars = _java_17(), fetch(read_jars(Path(__file__).with_name("cassandra_jars.txt")), "Cassandra")
         return [
-            _java_17(),
+            java,
             *("-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
             *(f"--add-exports={each}=ALL-UNNAMED" for each in _JAVA_EXPORTS.split()),
             *(f"--add-opens={each}=ALL-UNNAMED" for each in opened),
             *(f"-Dcassandra.config={config.as_uri()}", f"-Dcassandra.storagedir={self.folder}"),
             *("-Dcassandra-foreground=yes", "-Dcassandra.skip_wait_for_gossip_to_settle=0"),
             f"-Dlogback.configurationFile={_quiet_log(self.folder)}",
-            *("-cp", os.pathsep.join(map(str, fetch(read_jars(Path(__file__).with_name("cassandra_jars.txt")))))),
+            *("-cp", os.pathsep.join(map(str, jars))),
             "org.apache.cassandra.service.CassandraDaemon",
         ]
 

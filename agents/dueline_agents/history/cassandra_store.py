@@ -7,8 +7,8 @@ days. All others of an id share one partition, which spares a one-off task the w
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Iterator
-from typing import Final
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Final
 
 from cassandra import ConsistencyLevel, DriverException, OperationTimedOut
 from cassandra.auth import PlainTextAuthProvider
@@ -17,7 +17,7 @@ from cassandra.concurrent import execute_concurrent
 from cassandra.connection import ConnectionException
 from cassandra.policies import ConstantReconnectionPolicy, DCAwareRoundRobinPolicy
 from cassandra.protocol import ErrorMessage
-from cassandra.query import UNSET_VALUE, tuple_factory
+from cassandra.query import UNSET_VALUE, BatchStatement, BatchType, tuple_factory
 from msgspec.structs import astuple
 
 from dueline.core import NewerFormat
@@ -30,7 +30,10 @@ _DAY_MS: Final = 86_400_000
 _NO_DAY: Final = -1
 # Cassandra's own limit is 20 years.
 _TTL_S_MAX: Final = 10 * 365 * 86_400
-_IN_FLIGHT: Final = 64
+_IN_FLIGHT: Final = 32
+# By default, Cassandra warns of a batch that spans more than 10 partitions, or that spans several and has 5 KiB.
+_BATCH_ROWS_MAX: Final = 10
+_BATCH_CHARS_MAX: Final = 2_500
 _LISTED_DAYS_MAX: Final = 100_000
 _COLUMNS: Final = ", ".join(AttemptRow.__struct_fields__)
 _END: Final = AttemptRow.__struct_fields__.index("state")
@@ -94,7 +97,7 @@ class CassandraAttempts:
                 days.add(name)
                 statements.append((self._insert_day, (self._namespace, *name, ttl_s + 86_400)))
         with self._guarded():
-            execute_concurrent(self._session, statements, _IN_FLIGHT)
+            execute_concurrent(self._session, [(batch, ()) for batch in _batches(statements)], _IN_FLIGHT)
         self._listed = self._listed | days if len(self._listed) < _LISTED_DAYS_MAX else days
 
     def attempts(self, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[AttemptRow]:
@@ -158,3 +161,16 @@ class CassandraAttempts:
             yield
         except _FAILURES as error:
             raise Unavailable(f"the database {self._address} failed: {error}") from None
+
+
+def _batches(statements: Iterable[tuple[Any, tuple[Any, ...]]]) -> list[BatchStatement]:
+    """A request costs the driver far more than a row does. A large row goes alone, where no limit applies to it."""
+    batches, room = list[BatchStatement](), 0
+    for statement, values in statements:
+        chars = sum(len(each) for each in values if isinstance(each, str))
+        if chars > room or len(batches[-1]) == _BATCH_ROWS_MAX:
+            batches.append(BatchStatement(BatchType.UNLOGGED))
+            room = _BATCH_CHARS_MAX
+        batches[-1].add(statement, values)
+        room -= chars
+    return batches

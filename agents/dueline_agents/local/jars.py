@@ -49,13 +49,13 @@ def read_jars(listing: Traversable) -> list[Jar]:
     return jars
 
 
-def fetch(jars: Sequence[Jar]) -> list[Path]:
+def fetch(jars: Sequence[Jar], title: str = "Kafka") -> list[Path]:
     """The jars' paths. One that is missing from the cache, or damaged there, is downloaded."""
     cache = Path(os.environ.get("DUELINE_CACHE_DIR") or user_cache_path("dueline")) / "jars"
     if missing := [jar for jar in jars if not jar.is_at(cache / jar.name)]:
         url = repository_url()
         cache.mkdir(parents=True, exist_ok=True)
-        progress = Progress("Downloading Kafka, once", BarColumn(), DownloadColumn(), console=Console(stderr=True))
+        progress = Progress(f"Downloading {title}, once", BarColumn(), DownloadColumn(), console=Console(stderr=True))
         with progress, ThreadPoolExecutor(4) as pool:
             bar = progress.add_task("", total=sum(jar.size_bytes for jar in missing))
             for jar in pool.map(lambda jar: _download(jar, url, cache), missing):
