@@ -1,6 +1,5 @@
 """Whether speed and memory hold up under another shape of load, a very large table, and time."""
 
-import itertools
 import os
 import random
 
@@ -51,12 +50,15 @@ def two_agents(rig):
     return _in_and_out(rig)
 
 
-def large_table(rig):
+def large_table(rig, step=1_000_000):
     agent, figures = rig.start_agent(), {}
-    for before, count in itertools.pairwise((0, 1_000_000, 10_000_000)):
-        rig.produce(schedule_command(now_ms() + random.randrange(DAY_MS, 30 * DAY_MS)) for _ in range(count - before))
+    for count in range(step, 10 * step + 1, step):
+        started_ms = now_ms()
+        rig.produce(schedule_command(now_ms() + random.randrange(DAY_MS, 30 * DAY_MS)) for _ in range(step))
         rig.await_applied()
-        found = {"memory, MiB": resident_mib(agent)} | _in_and_out(rig, allowance_ms=20_000)
+        found = {"filling, tasks/s": step / (now_ms() - started_ms) * 1000, "memory, MiB": resident_mib(agent)}
+        if count in (step, 10 * step):
+            found |= _in_and_out(rig, allowance_ms=20_000)
         figures |= {f"{count:,} waiting: {name}": value for name, value in found.items()}
     return figures
 
