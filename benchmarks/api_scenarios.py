@@ -11,7 +11,7 @@ from random import Random
 
 from msgspec import json
 
-from benchmarks.rig import DAY_MS, now_ms, schedule_command
+from benchmarks.rig import DAY_MS, after_intake_ms, now_ms, schedule_command
 from dueline_agents.gateway.queries import cursor_of
 from dueline_agents.history import History, TaskFilter
 from dueline_agents.history.batch import Batch
@@ -89,7 +89,7 @@ def _seconds_to_catch_up(rig, store, servers):
 def history_events(rig, store, count=150_000):
     """Each task has two events, too far apart to share a write."""
     agent, arrivals = rig.start_agent(), rig.arrivals()
-    rig.send(count, now_ms() + 8_000)
+    rig.send(count, after_intake_ms(count))
     arrivals.await_all(count)
     return {"events/s": 2 * count / _seconds_to_catch_up(rig, store, [agent])}
 

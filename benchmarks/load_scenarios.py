@@ -3,17 +3,17 @@
 import os
 import random
 
-from benchmarks.rig import DAY_MS, now_ms, resident_mib, schedule_command, spread, steady
+from benchmarks.rig import DAY_MS, after_intake_ms, now_ms, resident_mib, schedule_command, spread, steady
 
 
-def _in_and_out(rig, count=200_000, fields=dict, allowance_ms=15_000):
+def _in_and_out(rig, count=200_000, fields=dict, **slowest):
     """Submits tasks that are all due at one instant, and consumes them."""
     rig.await_applied()
-    arrivals, started_ms = rig.arrivals(), now_ms()
-    rig.produce(schedule_command(started_ms + allowance_ms, **fields()) for _ in range(count))
+    arrivals, started_ms, due_ms = rig.arrivals(), now_ms(), after_intake_ms(count, **slowest)
+    rig.produce(schedule_command(due_ms, **fields()) for _ in range(count))
     rig.await_applied()
     intake_ms = now_ms() - started_ms
-    assert intake_ms < allowance_ms, "intake ran into the burst"
+    assert now_ms() < due_ms, "intake ran into the burst"
     return {
         "intake, tasks/s": count / intake_ms * 1000,
         "burst, tasks/s": count / max(arrivals.await_all(count)) * 1000,
@@ -28,7 +28,7 @@ def plain(rig):
 def large_payloads(rig):
     """10 KiB of random text each."""
     agent = rig.start_agent()
-    figures = _in_and_out(rig, 20_000, lambda: {"payload": os.urandom(5_119).hex()})
+    figures = _in_and_out(rig, 20_000, lambda: {"payload": os.urandom(5_119).hex()}, rate=1_000)
     return figures | {"memory, MiB": resident_mib(agent)}
 
 
@@ -58,7 +58,7 @@ def large_table(rig, step=1_000_000):
         rig.await_applied()
         found = {"filling, tasks/s": step / (now_ms() - started_ms) * 1000, "memory, MiB": resident_mib(agent)}
         if count in (step, 10 * step):
-            found |= _in_and_out(rig, allowance_ms=20_000)
+            found |= _in_and_out(rig, rate=4_000)
         figures |= {f"{count:,} waiting: {name}": value for name, value in found.items()}
     return figures
 

@@ -5,7 +5,7 @@ import sys
 import time
 
 from benchmarks.api_scenarios import history_in, start_gateway
-from benchmarks.rig import DAY_MS, now_ms
+from benchmarks.rig import DAY_MS, after_intake_ms, now_ms
 from tests.support.api import Api
 from tests.support.processes import DUELINE, eventually
 
@@ -46,7 +46,7 @@ def metrics_cost(rig, count=200_000):
     words = rig.command("scheduler", "--state-dir", rig.folder / "agent", "--metrics-port", 0)[len(DUELINE) :]
     agent = rig.serve("agent", [sys.executable, "-m", "benchmarks.timed_agent", *words]).await_log("Running")
     arrivals = rig.arrivals()
-    rig.send(count, now_ms() + 10_000)
+    rig.send(count, after_intake_ms(count))
     arrivals.await_all(count)
     agent.stop()
     return {"share of the agent's loop, %": 100 * float(re.search(r"Share (\S+)", agent.log)[1])}

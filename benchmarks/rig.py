@@ -31,6 +31,11 @@ def now_ms():
     return time.time() * 1000
 
 
+def after_intake_ms(count, rate=8_000):
+    """A time by which even a slow host has taken that many commands."""
+    return int(now_ms() + 2_000 + count / rate * 1000)
+
+
 def schedule_command(execute_at, **fields):
     """A random id of 32 characters, and a random payload that takes 100 bytes as JSON."""
     text = os.urandom(65).hex()

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from benchmarks.rig import DAY_MS, PARTITIONS, now_ms, resident_mib, spread, steady
+from benchmarks.rig import DAY_MS, PARTITIONS, after_intake_ms, now_ms, resident_mib, spread, steady
 from dueline_agents.overview import Inspector
 
 _RATE = 1_000
@@ -93,7 +93,7 @@ def footprint(rig, count=200_000):
     figures["Kafka, bytes a waiting task"] = (waiting := rig.kafka_bytes()) / count
     rig.start_agent("only")
     arrivals = rig.arrivals()
-    rig.send(count, now_ms() + 10_000)
+    rig.send(count, after_intake_ms(count))
     arrivals.await_all(count)
     figures["Kafka, bytes a task from schedule to emission"] = (rig.kafka_bytes() - waiting) / count
     return figures

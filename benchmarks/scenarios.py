@@ -4,7 +4,7 @@ import random
 import threading
 import time
 
-from benchmarks.rig import DAY_MS, now_ms, resident_mib, schedule_command, spread, steady
+from benchmarks.rig import DAY_MS, after_intake_ms, now_ms, resident_mib, schedule_command, spread, steady
 from dueline import TaskScheduler
 
 
@@ -22,8 +22,8 @@ def lateness(rig):
     """Of tasks that were scheduled beforehand."""
     rig.start_agent()
     figures = {}
-    for rate, lead_ms in ((200, 1_000), (10_000, 6_000)):
-        arrivals, first_ms = rig.arrivals(), now_ms() + lead_ms
+    for rate in (200, 10_000):
+        arrivals, first_ms = rig.arrivals(), after_intake_ms(10 * rate)
         rig.produce(schedule_command(first_ms + number * 1000 / rate) for number in range(10 * rate))
         rig.await_applied()
         assert now_ms() < first_ms, "intake ran into the firing"
@@ -52,7 +52,7 @@ def failover(rig):
 def memory(rig, count=1_000_000):
     agent = rig.start_agent()
     arrivals = rig.arrivals()
-    due_ms = now_ms() + 70_000
+    due_ms = after_intake_ms(count)
     figures = {}
     for quarter in range(1, 5):
         rig.send(count // 4, due_ms)

@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.rig import now_ms
+from benchmarks.rig import after_intake_ms, now_ms
 from tests.support.desk import Desk, T
 
 _MINUTE_MS = 60_000
@@ -12,7 +12,7 @@ _ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Asia/Kathmandu")
 def top_of_the_minute(rig, count=100_000, expressions=100):
     rig.start_agent()
     arrivals = rig.arrivals()
-    due_ms = int(now_ms() + 25_000) // _MINUTE_MS * _MINUTE_MS + _MINUTE_MS
+    due_ms = after_intake_ms(count, rate=4_000) // _MINUTE_MS * _MINUTE_MS + _MINUTE_MS
     started = time.perf_counter()
     for number in range(expressions):
         cron = f"*,{number % 60} *,{number // 60} * * *"

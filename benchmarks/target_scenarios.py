@@ -10,7 +10,7 @@ from urllib.request import urlopen
 
 from confluent_kafka.admin import NewTopic
 
-from benchmarks.rig import PARTITIONS, now_ms, spread, steady
+from benchmarks.rig import PARTITIONS, after_intake_ms, now_ms, spread, steady
 from dueline_agents.local import free_port
 
 _PADDING = "x" * 80
@@ -44,7 +44,7 @@ class _Receiver:
 
 def webhooks(rig, count=30_000):
     receiver = _Receiver(rig)
-    receiver.send(count, due_ms := now_ms() + 5_000)
+    receiver.send(count, due_ms := after_intake_ms(count))
     rig.await_applied()
     assert now_ms() < due_ms, "intake ran into the burst"
     return {"webhooks/s": count / max(receiver.lateness_ms()) * 1000}
@@ -70,7 +70,7 @@ def message_burst(rig, count=200_000):
     """As the burst of `plain`, but the consumer has nothing to decode."""
     topic = _new_topic(rig)
     rig.start_agent(None, "--allow-topic", topic)
-    consumer, due_ms = rig.open_consumer(topic), now_ms() + 20_000
+    consumer, due_ms = rig.open_consumer(topic), after_intake_ms(count)
     rig.send(count, due_ms, target={"type": "message", "topic": topic})
     rig.await_applied()
     assert now_ms() < due_ms, "intake ran into the burst"

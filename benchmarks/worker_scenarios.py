@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct, json
 
-from benchmarks.rig import now_ms, resident_mib, schedule_command, spread
+from benchmarks.rig import after_intake_ms, now_ms, resident_mib, schedule_command, spread
 
 
 class _Event(Struct):
@@ -30,7 +30,7 @@ def handler_lateness(rig, rate=2_000, seconds=10):
     """The worker is idle until the first task is due."""
     rig.start_agent()
     rig.start_worker()
-    events, first_ms = rig.open_consumer(rig.settings.names.events), now_ms() + 3_000
+    events, first_ms = rig.open_consumer(rig.settings.names.events), after_intake_ms(rate * seconds)
     rig.produce(
         schedule_command(first_ms + number * 1000 / rate, **_target("lateness_ms")) for number in range(rate * seconds)
     )

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.peers.payloads import read_notes
-from benchmarks.rig import DAY_MS, now_ms, spread
+from benchmarks.rig import DAY_MS, after_intake_ms, now_ms, spread
 from tests.support.processes import eventually
 
 INTAKE = "Intake, tasks/s"
@@ -19,7 +19,7 @@ def intake(system, count=200_000):
 
 
 def burst(system, count=200_000):
-    consume, due_ms = system.open_consumer(), int(now_ms()) + 15_000
+    consume, due_ms = system.open_consumer(), after_intake_ms(count)
     _submit_ahead(system, [due_ms] * count)
     consume(count)
     return {BURST: count / (now_ms() - due_ms) * 1000}
@@ -27,7 +27,7 @@ def burst(system, count=200_000):
 
 def runs(system, count=50_000):
     _warm_up(system)
-    count, due_ms = int(count * system.share), int(now_ms()) + 6_000
+    count, due_ms = int(count * system.share), after_intake_ms(count)
     _submit_ahead(system, [due_ms] * count)
     _await_runs(system, count + 1)
     return {RUNS: count / (now_ms() - due_ms) * 1000}
@@ -35,7 +35,7 @@ def runs(system, count=50_000):
 
 def lateness(system, count=2_000):
     _warm_up(system)
-    first_ms = int(now_ms()) + 4_000
+    first_ms = after_intake_ms(count, rate=500)
     _submit_ahead(system, range(first_ms, first_ms + 5 * count, 5))
     figures = spread(_await_runs(system, count + 1)[1:])
     return {name: figures[figure] for figure, name in LATENESS.items()}
