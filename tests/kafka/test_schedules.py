@@ -34,7 +34,10 @@ def test_workers_declare_one_schedule_which_outlives_a_crash_in_mid_run(stage):
     assert (len(stage.events("scheduled")), stage.events("edited")) == (1, [])
 
     Path("hang").touch()
-    eventually(lambda: (task := stage.client.get("beat")).skipped > 1 and task.open_runs[0].state == "running")
+    eventually(Path("hanging").exists)
+    skipped_before = stage.client.get("beat").skipped
+    eventually(lambda: stage.client.get("beat").skipped > skipped_before)
+    assert [run.state for run in stage.client.get("beat").open_runs] == ["running"]
     for server in (*workers, agent):
         server.kill()
     Path("hang").unlink()
