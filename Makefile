@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
 
+# The tests and benchmarks start hundreds of processes, and each would compile dueline anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-quick simulate chaos lint format bench bench-peers asyncapi
 
 install: $(VENV)/local.stamp  ## Install the dueline command into .venv
