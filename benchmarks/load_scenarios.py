@@ -63,8 +63,11 @@ def large_table(rig, step=1_000_000):
     return figures
 
 
-def soak(rig, rate=2_000, minutes=20, parts=5):
-    """Beside the tasks that fire, a quarter as many are scheduled for later and canceled two seconds afterwards."""
+def soak(rig, rate=2_000, minutes=25, parts=5):
+    """Beside the tasks that fire, a quarter as many are scheduled for later and canceled two seconds afterwards.
+
+    It outlasts `keep_finished` by two parts, which show whether the table stops growing.
+    """
     agent, figures, doomed = rig.start_agent("only"), {}, []
 
     def churn(seconds):
