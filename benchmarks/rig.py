@@ -192,6 +192,7 @@ class Arrivals:
         while len(self.lateness_ms) < count:
             assert time.monotonic() < deadline, f"only {len(self.lateness_ms)} of {count} tasks arrived"
             self.read(0.1)
+        self._consumer.unassign()  # Or it would go on fetching, at the cost of whatever is measured next.
         assert len(self._seen) == len(self.lateness_ms) == count, "a task came twice"
         assert min(self.lateness_ms) >= 0, "a task came early"
         return self.lateness_ms
