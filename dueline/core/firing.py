@@ -14,11 +14,16 @@ _TASKS_PER_TURN: Final = 16
 
 def fire(journal: Journal, handover: Handover, budget: Budget, now_ms: int, live_since_ms: int, limit: int) -> int:
     """Dispatch up to `limit` due tasks. Returns what is left of the limit, or 0 if no other task can leave."""
+    left = _dispatch_due(journal, handover, budget, now_ms, live_since_ms, limit)
+    _forget(journal, handover, budget, now_ms)
+    return left
+
+
+def _dispatch_due(
+    journal: Journal, handover: Handover, budget: Budget, now_ms: int, live_since_ms: int, limit: int
+) -> int:
     tasks, agenda, gates = journal.tasks, journal.tasks.agenda, journal.gates
     is_resizing = handover.is_under_way
-    for key in tasks.leftovers.pop_due(now_ms, budget.changes_per_cycle // 4 + 1):
-        if not (is_resizing and handover.detains(journal, key, now_ms)):
-            journal.current(key, now_ms)
     has_released = tasks.release_held(handover.arrivals.cleared_ms)
     has_met_deadlines = _meet_deadlines(journal, handover, budget, now_ms, live_since_ms)
     if not (agenda.advance(now_ms, budget.moves_per_cycle) and has_released and has_met_deadlines):
@@ -65,3 +70,11 @@ def _meet_deadlines(journal: Journal, handover: Handover, budget: Budget, now_ms
         if journal.outbox.is_full:
             break
     return False
+
+
+def _forget(journal: Journal, handover: Handover, budget: Budget, now_ms: int) -> None:
+    """As many rows as this cycle has ended, so that it keeps up, and only a few more, since due tasks wait for it."""
+    leftovers, is_resizing = journal.tasks.leftovers, handover.is_under_way
+    for key in leftovers.pop_due(now_ms, leftovers.count_unsaved() + budget.changes_per_cycle // 64 + 1):
+        if not (is_resizing and handover.detains(journal, key, now_ms)):
+            journal.current(key, now_ms)

@@ -29,6 +29,9 @@ class Leftovers:
     def add(self, forget_at_ms: int, row_key: bytes) -> None:
         self._marked[-(-forget_at_ms // _SECOND_MS)].append(row_key)
 
+    def count_unsaved(self) -> int:
+        return sum(map(len, self._marked.values()))
+
     def is_due(self, now_ms: int) -> bool:
         return now_ms // _SECOND_MS >= self._next_second
 

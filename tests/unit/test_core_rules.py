@@ -136,6 +136,34 @@ def test_forgetting_many_tasks_is_spread_over_cycles():
     assert desk.table.scan(b"", b"\xff", 10) == [b"c"]
 
 
+def end_tasks_ten_at_a_time(desk, count):
+    for number in range(count):
+        desk.append({"type": "schedule", "task_id": f"old{number}"})
+        if number % 10 == 9:
+            desk.tick(T)
+
+
+def forgotten(desk):
+    return sum(value is None for value in desk.changelog.values())
+
+
+def test_a_due_task_does_not_wait_until_a_whole_seconds_tasks_are_forgotten(desk):
+    end_tasks_ten_at_a_time(desk, 600)
+    desk.append({"type": "schedule", "task_id": "due"}, T + 15 * MINUTE)
+    assert desk.run(cycles_max=1).ids == ["due"]
+    assert 0 < forgotten(desk) < 100
+    desk.run()
+    assert forgotten(desk) == 600
+
+
+def test_a_busy_cycle_forgets_as_many_tasks_as_it_ends(desk):
+    end_tasks_ten_at_a_time(desk, 2_000)
+    for number in range(1_500):
+        desk.append({"type": "schedule", "task_id": f"new{number}"}, T + 15 * MINUTE)
+    assert len(desk.run(cycles_max=1).ids) == 1_500
+    assert forgotten(desk) >= 1_500
+
+
 def test_an_idempotency_key_outlives_its_task_and_then_expires(desk):
     first = desk.ask("schedule", "a", idempotency_key="k", command_id="1")
     repeat = desk.send("schedule", "a", at=T + 23 * HOUR, idempotency_key="k", reply_to="you", command_id="2")
