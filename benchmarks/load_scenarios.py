@@ -83,7 +83,7 @@ def soak(rig, rate=2_000, minutes=25, parts=5):
         churned_s = 0.0
         found = spread(steady(rig, rate, churn))
         found |= {"memory, MiB": resident_mib(agent), "state folder, MiB": rig.folder_bytes("only") / 2**20}
-        found["rows"] = rig.rows()
+        found |= {"rows": rig.rows(), "Kafka, MiB": rig.kafka_bytes() / 2**20}
         figures |= {f"to minute {minutes * part / parts:g}: {name}": value for name, value in found.items()}
     return figures
 
