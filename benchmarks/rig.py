@@ -14,10 +14,10 @@ from msgspec import json
 from dueline import Client, Execution
 from dueline._kafka import at_end
 from dueline.settings import Settings
+from dueline_agents.admin import live_agents
 from dueline_agents.admin.cluster import Cluster
 from dueline_agents.admin.overview import Inspector
 from dueline_agents.admin.provisioning import provision
-from dueline_agents.admin.status import live_agents
 from dueline_topics import partition_of
 from tests.support.processes import DUELINE, Server, eventually
 
@@ -110,9 +110,9 @@ class Rig(contextlib.ExitStack):
         """Once that many agents have equal shares."""
 
         def held():
-            members = live_agents(self.settings, self.cluster)
-            if [len(each.partitions) for each in members] == [PARTITIONS // agents] * agents:
-                return next(set(each.partitions) for each in members if f"Agent {each.name}" in agent.log)
+            members = live_agents(self.settings)
+            if [len(each.holds) for each in members] == [PARTITIONS // agents] * agents:
+                return next(set(each.holds) for each in members if f"Agent {each.agent}" in agent.log)
             return None
 
         return eventually(held)

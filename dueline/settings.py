@@ -14,6 +14,7 @@ from dueline.core import Policy
 from dueline.errors import ConfigError
 from dueline_topics import Names
 from dueline_topics.durations import as_timedelta, milliseconds, parse_duration
+from dueline_topics.messages.presence import BEAT_MS
 from dueline_topics.validation import AllowedTopics, check_pattern
 
 _PREFIX: Final = "DUELINE_"
@@ -72,6 +73,18 @@ def _count(value: object) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
         raise ValueError(f"{value!r} is not a whole number from 1 to 999999999")
     return int(str(value))
+
+
+def _standbys(value: object) -> int:
+    if not re.fullmatch(r"[0-9]", str(value)):
+        raise ValueError(f"{value!r} is not a whole number from 0 to 9")
+    return int(str(value))
+
+
+def _failover_after(value: Any) -> timedelta:
+    if (duration := _duration(value)) < timedelta(milliseconds=3 * BEAT_MS):
+        raise ValueError(f"it must be at least {3 * BEAT_MS}ms, since agents show life every {BEAT_MS}ms")
+    return duration
 
 
 def _switch(value: object) -> bool:
@@ -137,6 +150,8 @@ class Settings:
     state_dir: Path | None = _setting(None, _folder)
     lost_changelog: str = _setting("refuse", _one_of("refuse", "skip", "replay"))
     memory_mib: int = _setting(256, _count)
+    standbys: int = _setting(1, _standbys)
+    failover_after: timedelta = _setting(timedelta(seconds=1), _failover_after)
     keep_finished: timedelta = _setting(timedelta(minutes=15), _duration)
     keep_failed: timedelta = _setting(timedelta(days=14), _duration)
     keep_idempotency_keys: timedelta = _setting(timedelta(hours=24), _duration)

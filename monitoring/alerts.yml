@@ -21,6 +21,14 @@ groups:
           summary: "Partitions with no running agent: {{ $value }}. Their tasks do not fire."
           runbook: docs/runbook.md#duelinepartitionsnotrunning
 
+      - alert: DuelineNoStandby
+        expr: sum by (job) (dueline_partitions_without_standby) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Partitions with no standby that is ready: {{ $value }}. A failover there would wait for a restore."
+          runbook: docs/runbook.md#duelinenostandby
+
       - alert: DuelineCommandLag
         expr: max by (job) (dueline_command_lag_seconds) > 10
         for: 1m

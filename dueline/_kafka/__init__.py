@@ -2,7 +2,7 @@
 
 from dueline._kafka.clients import CONNECT_TIMEOUT_S, QUICK_START, KafkaClients, hasten_producer_id
 from dueline._kafka.consuming import MembershipWatch, at_end, close_consumer, take_messages, traceparent_of
-from dueline._kafka.failures import PRODUCER_FAILURES, call_or_abandon, denial, error_of, failure_of
+from dueline._kafka.failures import PRODUCER_FAILURES, denial, error_of, failure_of
 from dueline._kafka.tail import TopicTail
 
 __all__ = [
@@ -13,7 +13,6 @@ __all__ = [
     "MembershipWatch",
     "TopicTail",
     "at_end",
-    "call_or_abandon",
     "close_consumer",
     "denial",
     "error_of",

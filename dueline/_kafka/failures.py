@@ -1,8 +1,5 @@
 """Puts the Kafka client's failures into dueline's errors and words."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Final
 
 from confluent_kafka import KafkaError, KafkaException
@@ -31,23 +28,6 @@ _PASSING: Final = {
 
 # If a delivery callback runs after a fatal error, confluent-kafka raises a SystemError that the error caused.
 PRODUCER_FAILURES: Final = (KafkaException, SystemError)
-
-
-def call_or_abandon(call: Callable[[], object], timeout_s: float) -> None:
-    """For a call that can hang past its own timeout. If it does, a thread is left in it: use that client no more."""
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as failure:
-            outcome.set_exception(failure)
-
-    threading.Thread(target=run, name="dueline-call", daemon=True).start()
-    try:
-        outcome.result(timeout_s)
-    except TimeoutError:
-        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "a call into Kafka's client hung")) from None
 
 
 def error_of(failure: BaseException) -> KafkaError:

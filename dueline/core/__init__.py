@@ -23,7 +23,7 @@ from dueline.core.state import (
     end_of,
 )
 from dueline.core.statistics import LATENESS_BOUNDS_MS, lateness_ms, measure_of
-from dueline.core.tasks import read_checkpoint, replay
+from dueline.core.tasks import Replica, read_checkpoint
 
 __all__ = [
     "LATENESS_BOUNDS_MS",
@@ -40,6 +40,7 @@ __all__ = [
     "Partition",
     "Policy",
     "Record",
+    "Replica",
     "Table",
     "Timetable",
     "TopicAccess",
@@ -51,7 +52,6 @@ __all__ = [
     "lateness_ms",
     "measure_of",
     "read_checkpoint",
-    "replay",
     "spec_of",
     "timers",
 ]

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dueline.core.inputs import Topics
 from dueline.core.output import CycleOutput
 from dueline.core.partition import Partition
-from dueline.core.policy import Budget, Policy
-from dueline.core.state import Checkpoint, WritableTable, Writes
+from dueline.core.policy import Policy
+from dueline.core.state import Checkpoint, Writes
+from dueline.core.tasks import Replica
 
 
 class Driver:
@@ -21,17 +22,16 @@ class Driver:
     def __init__(
         self,
         number: int,
-        table: WritableTable,
+        replica: Replica,
         checkpoint: Checkpoint,
         policy: Policy,
-        budget: Budget,
         topics: Topics,
         token: str,
         seek: Callable[[int], None],
     ) -> None:
         """`seek` makes the caller go on reading the partition's log from an offset."""
-        self.partition = Partition(number, table, checkpoint, policy, budget, topics, token)
-        self._table = table
+        self.partition = Partition(number, replica, checkpoint, policy, topics, token)
+        self._table = replica.table
         self._topics = topics
         self._seek = seek
         self._unsaved: CycleOutput | None = None

@@ -17,13 +17,13 @@ from dueline.core.graphs import Dependencies, Failures, Followers
 from dueline.core.inputs import Gap, Present, Record, Topics
 from dueline.core.limits import Ledgers, PermitHolder
 from dueline.core.output import CycleOutput, OutputBuffer
-from dueline.core.policy import Budget, Policy
+from dueline.core.policy import Policy
 from dueline.core.relays import Relays
 from dueline.core.reports import Reporter
 from dueline.core.resize import LayoutController, Migration, Router
 from dueline.core.schedules import ScheduleChanges, ScheduleRuns
-from dueline.core.state import CHECKPOINT, Checkpoint, QueueStates, Table, encode
-from dueline.core.tasks import TaskStore, TaskWriter
+from dueline.core.state import CHECKPOINT, Checkpoint, QueueStates, encode
+from dueline.core.tasks import Replica, TaskWriter
 from dueline_topics import Code, Finish, Poll, QueueCommand, Refusal, Reply, Schedule, Start, TaskCommand
 from dueline_topics.messages import (
     AgentMessage,
@@ -61,10 +61,9 @@ class Partition:
     def __init__(
         self,
         number: int,
-        table: Table,
+        replica: Replica,
         checkpoint: Checkpoint,
         policy: Policy,
-        budget: Budget,
         topics: Topics,
         token: str,
     ) -> None:
@@ -73,7 +72,7 @@ class Partition:
         self._state = checkpoint
         self._published = encode(checkpoint)
         self._manual_clock = policy.manual_clock
-        self._budget = budget
+        budget = self._budget = replica.budget
         self._topics = topics
         self._inbox: deque[Record | Gap] = deque()
         self._inspections: list[Inspect] = []
@@ -82,7 +81,7 @@ class Partition:
         present = self._present = Present()
 
         output = self._output = OutputBuffer(number, checkpoint.commands_topic_id.encode(), budget.bytes_per_cycle)
-        store = self._store = TaskStore(table, budget)
+        store = self._store = replica.store
         queues = self._queues = QueueStates(checkpoint.queues)
         output.lanes_to_notify = list(checkpoint.lanes)
         apps = self._apps = Apps(store, policy)

@@ -11,7 +11,7 @@ from typing import Final
 from msgspec import json
 
 from dueline.client import Sendable
-from dueline.core import AssumedTopics, Budget, Checkpoint, CycleOutput, Driver, MemoryTable, Policy, Record
+from dueline.core import AssumedTopics, Budget, Checkpoint, CycleOutput, Driver, MemoryTable, Policy, Record, Replica
 from dueline.errors import ConfigError
 from dueline_topics import Event, Execution, Offer, Reply, Schedule, Start
 from dueline_topics.limits import MIB
@@ -53,7 +53,9 @@ class LocalScheduler:
         """The one that has waited longest for its turn comes first."""
         checkpoint, budget = Checkpoint(layout=Layout(1, 1)), Budget(look_ahead_ms=_CENTURY_MS)
         policy = replace(policy, app_silence_ms=_CENTURY_MS, rate_lead_ms=0)
-        self._driver = Driver(0, MemoryTable(), checkpoint, policy, budget, AssumedTopics(), _NAME, lambda _: None)
+        self._driver = Driver(
+            0, Replica(MemoryTable(), budget), checkpoint, policy, AssumedTopics(), _NAME, lambda _: None
+        )
         self._partition = self._driver.partition
         self._run([Tick(_NAME)])
 

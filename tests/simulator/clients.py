@@ -6,9 +6,9 @@ Each client belongs to a process, which decides what goes wrong, and may be susp
 import contextlib
 
 from dueline import Unreachable
-from dueline.core.inputs import TopicAccess
-from dueline_agents.scheduler.ports import Claim, Fetched, TopicFacts, TransactionFailed
-from tests.simulator.cluster import Member
+from dueline.core.inputs import Gap, TopicAccess
+from dueline_agents.scheduler.ports import STUCK_MS, Fetched, FetchedRows, TopicFacts, TransactionFailed
+from dueline_topics.messages.presence import BEAT_MS
 
 TOPIC_ID = "topic"
 _WEEK_MS = 7 * 86_400_000
@@ -18,6 +18,7 @@ class SteadyProcess:
     """A process to which nothing happens, and in which no call waits."""
 
     is_alive = True
+    is_deaf = is_mute = is_cut_off = False
 
     def happens(self, _probability):
         return False
@@ -41,10 +42,19 @@ class FakeKafka:
         self.admin = FakeAdmin(cluster, process)
 
     def reader(self, topic, fetch_wait_ms):
-        return FakeReader(self.cluster.logs[topic], self.process, topic == self.cluster.names.commands)
+        if topic == self.cluster.names.agents:
+            return FakePresenceReader(self.cluster, self.process)
+        return FakeCommandReader(self.cluster, self.agent, self.process)
 
-    def join(self, listener):
-        return FakeGroup(self.cluster, self.agent, listener, self.process)
+    def changelog_reader(self):
+        return FakeChangelogReader(self.cluster.logs[self.cluster.names.changelog], self.process)
+
+    def beacon(self):
+        self.process.beacon = FakeBeacon(self.cluster, self.process)
+        return self.process.beacon
+
+    def offsets(self):
+        return FakeOffsets(self.cluster, self.process)
 
     def transactions(self):
         return FakeTransactions(self.cluster, self.agent, self.process)
@@ -54,10 +64,8 @@ class FakeKafka:
 
 
 class FakeReader:
-    def __init__(self, logs, process, sets_the_pace):
+    def __init__(self, logs, process):
         self._logs, self._process = logs, process
-        self._sets_the_pace = sets_the_pace
-        """Each read of commands lets the other processes run, so that no agent's loop can spin."""
         self._positions = {}
         self._unreported = set()
         """The partitions whose end has not been reported since they were started."""
@@ -69,9 +77,7 @@ class FakeReader:
     def stop(self, number):
         self._positions.pop(number, None)
 
-    def read(self, count_max, _bytes_max, timeout_ms):
-        if self._sets_the_pace:
-            self._process.wait(self._with_news, timeout_ms)
+    def read(self, count_max, _bytes_max, _timeout_ms):
         batches = []
         for number in self._with_news():
             log, position = self._logs[number], self._positions[number]
@@ -94,58 +100,84 @@ class FakeReader:
         return [n for n, at in self._positions.items() if n in self._unreported or at < self._logs[n].stable_end()]
 
 
-class FakeGroup:
-    def __init__(self, cluster, agent, listener, process):
-        self.member = Member(agent)
-        self._cluster, self._group, self._listener, self._process = cluster, cluster.group, listener, process
-        self._held = []
-        self._has_joined = self._is_expelled = False
+class FakeCommandReader(FakeReader):
+    def __init__(self, cluster, agent, process):
+        super().__init__(cluster.logs[cluster.names.commands], process)
+        self._cluster, self._agent = cluster, agent
 
-    def poll(self):
-        group, member = self._group, self.member
-        if not self._has_joined:
-            self._has_joined = True
-            group.join(member)
-        if member not in group.members:
-            self._is_expelled, lost, self._held = True, self._held, []
-            self._listener.on_lost(lost)
-        elif member.generation != group.generation:
-            member.generation = group.generation
-            self._give_up([number for number in self._held if group.targets[number] is not member])
-            member.generation = group.generation
-            gained = sorted(n for n, target in group.targets.items() if target is member and n not in group.holders)
-            for number in gained:
-                group.holders[number], group.held_since_ms[member.agent, number] = member, self._cluster.now_ms
-            self._held += gained
-            self._listener.on_assigned(gained)
+    def start(self, number, offset):
+        if number not in self._positions:
+            self._cluster.run_since_ms[self._agent, number] = self._cluster.now_ms
+        super().start(number, offset)
 
-    def generation(self):
-        """Like a frozen process, it learns that it has been expelled only later."""
-        return (self.member, self.member.generation) if self._has_joined and not self._is_expelled else None
+    def read(self, count_max, bytes_max, timeout_ms):
+        """Each read lets the other processes run, so that no agent's loop can spin."""
+        self._process.wait(self._with_news, timeout_ms)
+        return super().read(count_max, bytes_max, timeout_ms)
 
-    def commit(self, offsets, owner):
-        self._process.dawdle()
-        if is_accepted := self._process.is_alive and self._group.accepts(self.member, self.member.generation):
-            self._group.claims.update({number: Claim(offset, owner) for number, offset in offsets.items()})
-        return is_accepted
 
-    def is_expelled(self):
-        return self._is_expelled
+class FakePresenceReader(FakeReader):
+    """It takes all that has come, as a real one does with so few records."""
 
-    def leave(self):
-        if self._process.is_alive:
-            self._group.remove(self.member)
+    def __init__(self, cluster, process):
+        super().__init__([cluster.presences], SteadyProcess())
+        self._listener = process
+
+    def read(self, count_max, bytes_max, timeout_ms):
+        return [] if self._listener.is_deaf else super().read(count_max, bytes_max, timeout_ms)
+
+
+class FakeChangelogReader(FakeReader):
+    def read(self, count_max, bytes_max):
+        return [_as_rows(fetched) for fetched in super().read(count_max, bytes_max, 0)]
+
+
+def _as_rows(fetched):
+    rows = FetchedRows(fetched.number, error=fetched.error)
+    for record in fetched.records:
+        if type(record) is Gap:
+            rows.end = record.next_offset
         else:
-            self.member.died_at_ms = self._cluster.now_ms
+            rows.rows[record.key], rows.rows_end = record.value, record.offset + 1
+    return rows
 
-    def _give_up(self, numbers):
-        if numbers:
-            self._listener.on_revoked(sorted(numbers))
-            self._held = [number for number in self._held if number not in numbers]
-            for number in numbers:
-                if self._group.holders.get(number) is self.member:
-                    del self._group.holders[number]
-            self._group.generation += 1
+
+class FakeBeacon:
+    """Its process calls `repeat`, in place of a thread."""
+
+    def __init__(self, cluster, process):
+        self._cluster, self._process = cluster, process
+        self.value = None
+        self._silent_at_ms = self._repeat_at_ms = 0
+
+    def show(self, value, *, at_once):
+        self.value, self._silent_at_ms = value, self._cluster.now_ms + STUCK_MS
+        if at_once:
+            self._send()
+
+    def repeat(self):
+        if self._repeat_at_ms <= self._cluster.now_ms < self._silent_at_ms:
+            self._repeat_at_ms = self._cluster.now_ms + BEAT_MS
+            self._send()
+
+    def close(self):
+        self._silent_at_ms = 0
+
+    def _send(self):
+        if self._process.is_alive and not (self._process.is_mute or self._process.happens(0.02)):
+            self._cluster.announce(self.value)
+
+
+class FakeOffsets:
+    def __init__(self, cluster, process):
+        self._cluster, self._process = cluster, process
+
+    def commit(self, offsets):
+        if self._process.is_alive and not self._process.happens(0.1):
+            self._cluster.group_offsets.update(offsets)
+
+    def close(self):
+        pass
 
 
 class FakeTransactions:
@@ -176,22 +208,18 @@ class FakeTransactions:
         self._process.dawdle()
         self._check()
         unflushed, self._unflushed = self._unflushed, []
-        for topic, number, *record in unflushed:
+        pause_at = len(unflushed) // 2 if self._process.happens(0.02) else None
+        for place, (topic, number, *record) in enumerate(unflushed):
+            if place == pause_at:  # Another agent's rows can land in between.
+                self._process.sleep(50)
+                self._check()
             appended = self._cluster.append(topic, number, *record, self._transaction)
             if topic == self._cluster.names.changelog:
                 self._ends[number] = appended.offset + 1
         return self._ends
 
-    def send_offsets(self, offsets, owner, generation):
-        self._process.dawdle()
-        self._check()
-        if is_accepted := self._cluster.group.accepts(*generation):
-            self._transaction.claims = {number: Claim(offset, owner) for number, offset in offsets.items()}
-            self._process.after_fence()
-        return is_accepted
-
     def commit(self):
-        self._process.dawdle()
+        self._process.after_fence()
         self.flush()
         if self._process.happens(0.003):
             raise TransactionFailed("the request was lost")
@@ -242,7 +270,16 @@ class FakeAdmin:
         if self._process.happens(0.01):
             raise Unreachable("no broker answered")
 
-    refuse_unfit_topics = reach
+    refuse_unfit_topics = refuse_earlier_agents = reach
+
+    def reaches_every_broker(self):
+        return not self._process.is_cut_off
+
+    def size(self):
+        return self._cluster.size
+
+    def close(self):
+        pass
 
     def describe(self):
         self.reach()
@@ -251,8 +288,8 @@ class FakeAdmin:
     def probe(self):
         return contextlib.nullcontext(self)
 
-    def claims(self, numbers):
-        return {number: self._cluster.group.claims[number] for number in numbers}
+    def group_offsets(self, numbers):
+        return {number: self._cluster.group_offsets.get(number, -1) for number in numbers}
 
     def fence(self, agent):
         self._process.dawdle()
@@ -260,7 +297,9 @@ class FakeAdmin:
             self._cluster.fence(agent)
 
     def span(self, topic, number):
-        return 0, len(self._cluster.logs[topic][number].entries)
+        self._process.dawdle()
+        log = self._cluster.presences if topic == self._cluster.names.agents else self._cluster.logs[topic][number]
+        return 0, len(log.entries)
 
     def match_sizes(self, known_size):
         self.reach()

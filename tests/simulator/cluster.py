@@ -1,14 +1,11 @@
-"""As much of Kafka's brokers as the promises rest on: logs, leaders' clocks, transactions and the consumer group."""
+"""As much of Kafka's brokers as the promises rest on: logs, leaders' clocks and transactions."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 
 from dueline.core.inputs import Gap, Record
-from dueline_agents.scheduler.ports import Claim
 
 TRANSACTION_TIMEOUT_MS = 10_000
-# Shorter than Kafka's, so that more happens in a short history.
-SESSION_MS = 1_500
 
 
 @dataclass(eq=False)
@@ -19,7 +16,6 @@ class Transaction:
     logs: list = field(default_factory=list)
     records: list = field(default_factory=list)
     """All that it wrote, in order: each record's topic, partition, key and value."""
-    claims: dict = field(default_factory=dict)
 
 
 class Log:
@@ -46,62 +42,10 @@ class Log:
         return records + [Gap(end)] * (end == stable_end), end
 
 
-@dataclass(eq=False)
-class Member:
-    agent: str
-    generation: int = 0
-    """The last that it has heard of."""
-    died_at_ms: int | None = None
-
-
-class Group:
-    """The coordinator of a cooperative group. A partition moves once its holder has let go, or is expelled."""
-
-    def __init__(self, cluster, chance):
-        self.generation = 0
-        self.members = []
-        self.targets = {}
-        """By partition, the member that should have it."""
-        self.holders = {}
-        self.held_since_ms = {}
-        """By agent and partition, when that agent was last given it."""
-        self.claims = defaultdict(lambda: Claim(-1, ""))
-        self._cluster, self._chance = cluster, chance
-
-    def join(self, member):
-        self.members.append(member)
-        self.rebalance()
-
-    def remove(self, member):
-        if member in self.members:
-            self.members.remove(member)
-            self.holders = {number: holder for number, holder in self.holders.items() if holder is not member}
-            self.rebalance()
-
-    def expel(self, agent):
-        for member in [each for each in self.members if each.agent == agent]:
-            self.remove(member)
-
-    def rebalance(self, share_moved=0.0):
-        """Evens the partitions out among the members, and then moves that share of them at random."""
-        self.generation += 1
-        self.targets = {number: member for number, member in self.targets.items() if member in self.members}
-        for number in range(self._cluster.size) if self.members else ():
-            loads = Counter(self.targets.values())
-            idlest = min(self.members, key=loads.__getitem__)
-            if number not in self.targets or loads[self.targets[number]] > loads[idlest] + 1:
-                self.targets[number] = idlest
-            if self._chance.random() < share_moved:
-                self.targets[number] = self._chance.choice(self.members)
-
-    def accepts(self, member, generation):
-        return member in self.members and generation == self.generation
-
-
 class Cluster:
     """It keeps the command topic and the changelog. What is written to other topics is only in its transaction."""
 
-    def __init__(self, names, start_ms, chance, on_commit=lambda _: None):
+    def __init__(self, names, start_ms, on_commit=lambda _: None):
         self.names = names
         self.now_ms = start_ms
         """The true time, which no agent sees."""
@@ -109,7 +53,10 @@ class Cluster:
         self.others_size = 0
         """How many partitions the topics other than the command topic have."""
         self.skews_ms, self.latest_stamps_ms = [], []
-        self.group = Group(self, chance)
+        self.presences = Log()
+        self.group_offsets = {}
+        self.run_since_ms = {}
+        """By agent and partition, when that agent last began to read its commands."""
         self._on_commit = on_commit
         self._epochs = Counter()
         self._transactions = {}
@@ -129,13 +76,13 @@ class Cluster:
         for agent, transaction in list(self._transactions.items()):
             if self.now_ms - transaction.began_ms > TRANSACTION_TIMEOUT_MS:
                 self.fence(agent)
-        for member in list(self.group.members):
-            if member.died_at_ms is not None and self.now_ms - member.died_at_ms > SESSION_MS:
-                self.group.remove(member)
 
     def produce(self, number, value, key=None):
         """Appends a command outside any transaction."""
         return self.append(self.names.commands, number, key, value)
+
+    def announce(self, value):
+        self.presences.append(Record(0, len(self.presences.entries), self.now_ms, value))
 
     def append(self, topic, number, key, value, traceparent=None, transaction=None):
         if transaction:
@@ -168,5 +115,4 @@ class Cluster:
                 del log.open[transaction]
                 log.append(None)
             if state == "committed":
-                self.group.claims.update(transaction.claims)
                 self._on_commit(transaction)

@@ -7,6 +7,7 @@ from greenlet import getcurrent, greenlet
 
 from dueline.core.state.table import MemoryTable, end_of
 from dueline_agents.scheduler.agent import Agent
+from dueline_topics.messages.presence import Presence, parse_presence
 from tests.simulator.clients import FakeKafka
 
 
@@ -41,6 +42,9 @@ class FakeDisk:
         """The one that was last opened for each partition."""
         self._machine = machine
 
+    def stored(self):
+        return sorted(self.flushed)
+
     def open(self, number):
         self.stores[number] = FakeStore(self, number, self._machine.process)
         return self.stores[number]
@@ -66,11 +70,19 @@ class Process(Executor):
         self._monotonic_offset_ms = self.chance.randrange(1, 10**6) - self._cluster.now_ms
         self._wall_offset_ms = self.chance.choice((0, 0, 3_600_000))
         self._threads = []
+        self.beacon = None
+        self.troubles_until_ms = {}
+
+    is_deaf = property(lambda self: self._has("deafness"), doc="It reads no presences.")
+    is_mute = property(lambda self: self._has("muteness"), doc="Its presences are lost.")
+    is_cut_off = property(lambda self: self._has("a cut link"), doc="It finds that some broker does not answer.")
 
     def start(self, function):
         self._threads.insert(0, Thread(function, self._world.thread))
 
     def step(self):
+        if self.beacon:
+            self.beacon.repeat()
         for thread in list(self._threads):
             if thread.may_run():
                 thread.switch()
@@ -117,9 +129,13 @@ class Process(Executor):
         if self.happens(0.006):
             self._world.stall(self._machine)
             self._suspend(lambda: True)
+        self.dawdle()
 
     def batch_size(self, count_max):
         return min(count_max, self.chance.choice((2, 5, 400, 400)) if self.happens(1) else count_max)
+
+    def _has(self, trouble):
+        return self._cluster.now_ms < self.troubles_until_ms.get(trouble, 0)
 
     def _suspend(self, may_run):
         if self.is_alive:
@@ -133,6 +149,7 @@ class Machine:
 
     def __init__(self, letter, world):
         self.agent_name = world.settings.names.agent(letter)
+        self.host = letter
         self.disk = FakeDisk(self)
         self.asleep_until_ms = 0
         self._world = world
@@ -147,6 +164,10 @@ class Machine:
         if loses_disk:
             self.disk.flushed.clear()
         self._boot()
+
+    def presence(self):
+        """As it would announce it now."""
+        return parse_presence(self.process.beacon and self.process.beacon.value) or Presence(self.agent_name)
 
     def connect(self):
         self.kafka = FakeKafka(self._world.cluster, self.agent_name, self.process)

@@ -235,7 +235,7 @@ class Oracle:
         require(task.state in WAITING and fields == expected, "fires once", "it is not owed", task, execution)
         require((task.due_at or 0) <= at_ms <= self._cluster.latest_stamps_ms[number], "never early", "not yet", task)
         require(
-            at_ms + self._skew_ms >= self._cluster.group.held_since_ms[cycle.agent, number],
+            at_ms + self._skew_ms >= self._cluster.run_since_ms[cycle.agent, number],
             "order",
             "it fired as of a time in a backlog",
             task,

@@ -20,14 +20,14 @@ from dueline.core.resize.migration import Migration
 from dueline.core.resize.routing import Router
 from dueline.core.schedules.runs import ScheduleRuns
 from dueline.core.schedules.timetable import Timetable
-from dueline.core.tasks import TaskStore
+from dueline.core.tasks import Replica, TaskStore
 from dueline.core.tasks.writer import TaskWriter
 from dueline.worker.leasing import Outbox, Supply
 from dueline.worker.leasing.waiting import WaitingRuns
 from dueline_agents.scheduler.partitions.active_partition import ActivePartition
 from dueline_agents.scheduler.partitions.cycle import ActivePartitions
 from dueline_agents.scheduler.publisher import Publisher
-from dueline_agents.scheduler.recovery.recovery import Recovery
+from dueline_agents.scheduler.recovery import Standby
 from tests.simulator.world import CRASH, simulate
 
 SABOTAGES = {
@@ -76,13 +76,23 @@ SABOTAGES = {
         "record.key != self._output.topic_id",
         "False",
     ),
-    "the group fences a former owner": (Publisher.commit, "not self._pass_fence(offsets, group)", "False"),
-    "rows are in the log before the fence": (
+    "rows that land behind another agent's are not committed": (
         Publisher.commit,
-        "ends = self._producer.flush()\n        if not self._pass_fence(offsets, group):",
-        "if not (self._pass_fence(offsets, group) and (ends := self._producer.flush())):",
+        "(ends := self._producer.flush()) != expected",
+        "not (ends := self._producer.flush())",
     ),
-    "a successor waits for open transactions": (Recovery._apply, "restore.has_reached_end and ", ""),
+    "a takeover is surveyed again if its last owner has committed since": (
+        Standby.approach_takeover,
+        "self._rows_end > takeover.changelog.end",
+        "False",
+    ),
+    "a standby forgets what its owner has forgotten": (
+        Replica.follow_time,
+        "store.retention.pop_due(",
+        "(lambda *_: [])(",
+    ),
+    "a standby remembers what its owner has yet to forget": (Replica.follow_time, "store.retention.add(", "("),
+    "a standby's ranking follows the changelog": (TaskStore.index, "self._release(key, decode_row(old))", "pass"),
     "a failed transaction drops all that is in memory": (ActivePartitions.fail_all, "in list(self._running)", "in ()"),
     "a store is saved with its position": (
         ActivePartition.save,

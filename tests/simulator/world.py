@@ -4,6 +4,7 @@ import logging
 import re
 import traceback
 from collections import deque
+from dataclasses import replace
 from datetime import timedelta
 from random import Random
 from typing import NamedTuple
@@ -11,9 +12,10 @@ from typing import NamedTuple
 from greenlet import getcurrent
 
 from dueline.core.policy import Budget
-from dueline.core.tasks.restoring import read_checkpoint
+from dueline.core.tasks import read_checkpoint
 from dueline.settings import Settings
 from dueline_topics import Offer
+from dueline_topics.messages.presence import holders
 from tests.simulator.cluster import Cluster
 from tests.simulator.cycles import cycles_of
 from tests.simulator.history import FAULT, History
@@ -31,12 +33,16 @@ _OUTAGE_MS = 63_000
 _SKEW_MS_MAX = 250
 _STEPS_WITH_FAULTS = (150, 250, 500)
 _STEPS_TO_DRAIN_MAX = 4_000
+# An agent that is mute goes on running partitions that others have taken, and one that is deaf does not hear of it.
+_TROUBLES = ("muteness", "deafness", "a cut link")
+_ROWS_AND_INDEXES = ((b"b", b"c"), (b"d", b"s"), (b"t", b"u"))
 _WORKERS = ((Worker, Worker), (PythonWorker, PythonWorker), (Worker, PythonWorker), (PythonWorker,))
 _SETTINGS = Settings(
     keep_finished=timedelta(days=1),
     keep_failed=timedelta(days=1),
     resize_grace=timedelta(milliseconds=STALE_MS_MAX + 2 * _SKEW_MS_MAX + 1),
     allow_topics=("*",),
+    failover_after=timedelta(milliseconds=600),
 )
 
 
@@ -44,8 +50,8 @@ class World:
     def __init__(self, seed):
         chance = self.chance = Random(seed)
         self.thread = getcurrent()
-        self.settings = _SETTINGS
-        self.cluster = Cluster(_SETTINGS.names, _START_MS, chance, self._on_commit)
+        self.settings = replace(_SETTINGS, standbys=chance.choice((0, 1, 1, 2)))
+        self.cluster = Cluster(_SETTINGS.names, _START_MS, self._on_commit)
         self.history = History(self.cluster)
         self.offers = deque()
         # So small that most things spill, page or take several cycles.
@@ -76,10 +82,9 @@ class World:
         return not self._is_healed and self.chance.random() < probability
 
     def stall(self, machine):
-        """For long enough to be put out of the group."""
+        """For long enough to be taken for dead."""
         self.history.note(FAULT, "{} stalls between its fence and its commit", machine.agent_name)
-        machine.asleep_until_ms = self.cluster.now_ms + 800
-        self.cluster.group.expel(machine.agent_name)
+        machine.asleep_until_ms = self.cluster.now_ms + 1_500
 
     def close(self):
         for machine in self._machines:
@@ -127,19 +132,18 @@ class World:
 
     def _break_something(self):
         chance, cluster, machine = self.chance, self.cluster, self.chance.choice(self._machines)
-        fault = chance.choice(("crash", "lost disk", "freeze", "freeze", "rebalance", "clock step", "dead worker"))
+        fault = chance.choice(("crash", "lost disk", "freeze", "freeze", *_TROUBLES, "clock step", "dead worker"))
         if self.happens(0.03):
             self.history.note(FAULT, "nothing runs for over a minute")
             cluster.advance(_OUTAGE_MS)
         self.history.note(FAULT, "{}, at {}", fault, machine.agent_name)
         if fault in ("crash", "lost disk", "freeze"):
-            machine.asleep_until_ms = cluster.now_ms + chance.choice((100, 700, 2_500))
+            machine.asleep_until_ms = cluster.now_ms + chance.choice((100, 1_200, 2_500))
             if fault != "freeze":
                 machine.crash(loses_disk=fault == "lost disk")
-            if chance.random() < 0.6:
-                cluster.group.expel(machine.agent_name)
-        elif fault == "rebalance":
-            cluster.group.rebalance(chance.choice((0, 0.5)))
+        elif fault in _TROUBLES:
+            for trouble in {fault, chance.choice(_TROUBLES)}:
+                machine.process.troubles_until_ms[trouble] = cluster.now_ms + 2_500
         elif fault == "clock step":
             cluster.skews_ms[chance.randrange(cluster.size)] = self._any_skew_ms()
         else:
@@ -158,7 +162,6 @@ class World:
             cluster.add_partition(self._any_skew_ms())
         if self.chance.random() < 0.7:  # As `dueline scale` does. Otherwise an agent must grow the other topics.
             cluster.others_size = size
-        cluster.group.rebalance()
 
     def _any_skew_ms(self):
         return self.chance.randint(-self._skew_ms, self._skew_ms)
@@ -187,21 +190,24 @@ class World:
         self.cluster.advance(2 * _DAY_MS)
         for _ in range(500):
             self._step(1_000)
-            disks = {machine.agent_name: machine.disk for machine in self._machines}
-            stores = [disks[each.agent].stores.get(number) for number, each in self.cluster.group.holders.items()]
-            if None in stores:  # Its agent has yet to open it.
-                continue
-            if not (
-                left := [
-                    key
-                    for store in stores
-                    for key in store.scan(b"b", b"c", 1) + store.scan(b"d", b"s", 1) + store.scan(b"t", b"u", 1)
-                ]
-            ):
-                break
+            agents = [machine.presence() for machine in self._machines]
+            disks = {machine.agent_name: machine.disk.stores for machine in self._machines}
+            stores = [disks[each.agent][number] for number, each in holders(agents).items()]
+            standbys = [disks[each.agent][number] for each in agents for number in each.warm]
+            left = None
+            if (len(stores), len(standbys)) == (self.cluster.size, self.cluster.size * self.settings.standbys):
+                # A standby that once ran the partition keeps that time's shared deadlines until it runs it again.
+                kept = [key for key in _keys_in(standbys) if not (key.startswith(b"g") or key.endswith(b"batch"))]
+                if not (left := _keys_in(stores) + kept):
+                    break
+        require(left is not None, "placement", "it never settles with a holder and the standbys for each", agents)
         require(not left, "leaks", "these keys are never removed", left)
         offered = [queue.offered for store in stores for queue in read_checkpoint(store).queues.values()]
         require(not any(offered), "leaks", "windows still count offers", offered)
+
+
+def _keys_in(stores):
+    return [key for store in stores for span in _ROWS_AND_INDEXES for key in store.scan(*span, 100)]
 
 
 class Failure(NamedTuple):

@@ -10,7 +10,7 @@ from dueline.core.inputs import AssumedTopics, Record
 from dueline.core.policy import Budget, Policy
 from dueline.core.state.records import Checkpoint
 from dueline.core.state.table import MemoryTable
-from dueline.core.tasks.restoring import read_checkpoint, replay
+from dueline.core.tasks import Replica, read_checkpoint
 from dueline_topics import Names
 from dueline_topics.messages.private import Layout
 from dueline_topics.validation.allowed_topics import AllowedTopics
@@ -78,14 +78,13 @@ class CoreTester:
         """Loses all that is in memory. Given a table, fills it from the changelog and goes on with it."""
         if table is not None:
             self.table = table
-            if read_checkpoint(table) is None:
-                table.prepare(replay(table, self.changelog))({})
+        replica = Replica(self.table, self._budget)
+        if table is not None and read_checkpoint(table) is None:
+            replica.replay(self.changelog)
         checkpoint = read_checkpoint(self.table) or Checkpoint("topic", layout=self._layout)
         self._starts += 1
         token = f"start-{self._starts}"
-        self.driver = Driver(
-            self._number, self.table, checkpoint, self._policy, self._budget, self.topics, token, self._seek
-        )
+        self.driver = Driver(self._number, replica, checkpoint, self._policy, self.topics, token, self._seek)
         self.partition = self.driver.partition
         self._seek(checkpoint.next_offset)
 

@@ -1,9 +1,9 @@
-"""`python -m tests.support.faulty_agent POINT SIGNAL [--anonymous] scheduler ...`
+"""`python -m tests.support.faulty_agent POINT SIGNAL scheduler ...`
 
 A real agent that sends itself a signal, once, at a chosen point of a transaction that emits executions. With
---anonymous it leaves its name out of the group's offsets, so that only the group can fence it. With REFUSAL for the
-signal, it meets the error of a group that has moved on, and so must abort. `messages STALE` dates tasks' messages 1970.
-`clock AHEAD` puts the agent's clock two hours ahead, also for the records that librdkafka would date.
+INTRUSION for the signal, a stranger's row lands in the changelog instead. `messages STALE` dates tasks' messages
+1970. `clock AHEAD` puts the agent's clock two hours ahead, also for the records that librdkafka would date. `fencing
+NEVER` fences no agent, so that only the changelog's offsets can stop a former owner.
 """
 
 import contextlib
@@ -12,10 +12,10 @@ import signal
 import sys
 import time
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException, Producer
 
 from dueline_agents.cli import main
-from dueline_agents.scheduler.kafka import group, producer
+from dueline_agents.scheduler.kafka import admin, producer
 
 _, point, signal_name, *arguments = sys.argv
 emitting_transactions = 0
@@ -26,9 +26,10 @@ def reach(here):
     if here == point and emitting_transactions >= 2:
         point = None
         print("Fault", file=sys.stderr, flush=True)
-        if signal_name == "REFUSAL":
-            raise KafkaException(KafkaError(KafkaError.ILLEGAL_GENERATION))
-        os.kill(os.getpid(), signal.Signals[signal_name])
+        if signal_name == "INTRUSION":
+            intrude()
+        else:
+            os.kill(os.getpid(), signal.Signals[signal_name])
 
 
 class FaultyProducer:
@@ -55,12 +56,13 @@ class FaultyProducer:
             keywords.setdefault("timestamp", time.time_ns() // 1_000_000)
         self._producer.produce(topic, *arguments, **keywords)
 
-    def send_offsets_to_transaction(self, *arguments):
+    def flush(self, timeout):
+        left = self._producer.flush(timeout)
         reach("before_the_fence")
-        self._producer.send_offsets_to_transaction(*arguments)
-        reach("before_the_commit")
+        return left
 
     def commit_transaction(self, timeout):
+        reach("before_the_commit")
         if point == "inside_the_commit":
             with contextlib.suppress(KafkaException):  # The request is on its way, and its outcome unknown.
                 self._producer.commit_transaction(0.001)
@@ -70,11 +72,17 @@ class FaultyProducer:
         return reach("after_the_commit")
 
 
-real_producer, real_offsets = producer.transactional_producer, group.group_offsets
+def intrude():
+    brokers, namespace = (arguments[arguments.index(flag) + 1] for flag in ("--brokers", "--namespace"))
+    with Producer({"bootstrap.servers": brokers}) as stranger:
+        for number in stranger.list_topics(topic := f"{namespace}.changelog").topics[topic].partitions:
+            stranger.produce(topic, None, "tdefault/stranger", number)
+
+
+real_producer = producer.transactional_producer
 producer.transactional_producer = lambda *arguments: FaultyProducer(real_producer(*arguments))
 if point == "clock":
     time.time_ns = lambda real_ns=time.time_ns: real_ns() + 2 * 3_600 * 10**9
-if arguments[0] == "--anonymous":
-    group.group_offsets = producer.group_offsets = lambda names, offsets, _owner: real_offsets(names, offsets, "")
-    del arguments[0]
+if point == "fencing":
+    admin.ConfluentProbe.fence = lambda *_: None
 main(arguments)

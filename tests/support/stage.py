@@ -92,9 +92,13 @@ class Stage(contextlib.ExitStack):
         self.client.submit({"type": "get", "task_id": task_id} for task_id in probes.values())
 
     def await_owners(self, count):
+        """Returns once so many agents have even shares, and their standbys are ready."""
+
         def are_settled():
             status = read_membership(self.settings)
-            return len({each.agent for each in status.partitions} - {None}) == count == len(status.agents)
+            shares = [len(each.partitions) for each in status.agents]
+            is_even = len(shares) == count and max(shares) - min(shares) <= 1 and sum(shares) == len(status.partitions)
+            return is_even and not status.warnings
 
         eventually(are_settled, what=f"{count} agents sharing the partitions", pause_s=0.3)
         self.settle()

@@ -88,9 +88,13 @@ class Names:
     def grants(self) -> str:
         return f"{self.namespace}.grants"
 
+    @property
+    def agents(self) -> str:
+        return f"{self.namespace}.agents"
+
     def size(self, topic: str, partitions: int) -> int:
         """How many partitions the topic needs for so many of the command topic's."""
-        return partitions * LANES if topic == self.grants else partitions
+        return {self.grants: partitions * LANES, self.agents: 1}.get(topic, partitions)
 
     def executions(self, queue: str = DEFAULT_QUEUE) -> str:
         topic = f"{self.namespace}.executions"
@@ -116,6 +120,7 @@ class Names:
 
     @property
     def scheduler_group(self) -> str:
+        """It has no members. The agents only commit their offsets for it."""
         return f"{self.namespace}.scheduler"
 
     @property

@@ -2,8 +2,9 @@
 
 from dueline_agents.admin.cluster import Cluster
 from dueline_agents.admin.overview import Inspector, Overview, Resize, totals_by_queue
+from dueline_agents.admin.presences import live_agents
 from dueline_agents.admin.provisioning import provision
-from dueline_agents.admin.status import NO_AGENT, PartitionStatus, Status, live_agents, read_partitions, read_status
+from dueline_agents.admin.status import NO_AGENT, PartitionStatus, Status, read_partitions, read_status, warnings_of
 from dueline_agents.admin.tail import follow
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "read_status",
     "scaling",
     "totals_by_queue",
+    "warnings_of",
 ]

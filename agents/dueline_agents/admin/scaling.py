@@ -9,7 +9,8 @@ from dueline.errors import ConfigError, DuelineError, Unreachable
 from dueline.settings import Settings
 from dueline_agents.admin.cluster import Cluster
 from dueline_agents.admin.overview import Inspector, Overview, Resize
-from dueline_agents.admin.status import NO_AGENT, live_agents
+from dueline_agents.admin.presences import live_agents
+from dueline_agents.admin.status import NO_AGENT
 from dueline_topics.durations import format_duration
 
 _POLL_S: Final = 0.5
@@ -26,7 +27,7 @@ def scale(settings: Settings, partitions: int) -> Iterator[str | Resize]:
             f"{settings.names.commands} has {size} partitions, and Kafka cannot remove any. "
             "To use fewer machines, run fewer agents: each takes any number of partitions"
         )
-    _require_agents(settings, cluster)
+    _require_agents(settings)
     _grow_others(cluster, size)
     if size < partitions:
         note = f"Waiting until the resize to {size} partitions has settled"
@@ -43,8 +44,8 @@ def scale(settings: Settings, partitions: int) -> Iterator[str | Resize]:
         yield f"The resize settles in {format_duration(resize.grace_left_ms)}, once every producer must have noticed it"
 
 
-def _require_agents(settings: Settings, cluster: Cluster) -> None:
-    if not live_agents(settings, cluster):
+def _require_agents(settings: Settings) -> None:
+    if not live_agents(settings):
         raise DuelineError(f"agents move the tasks, and {NO_AGENT}")
 
 
@@ -71,7 +72,7 @@ def _follow(
             notes.clear()
             if silent := sorted(set(range(count)) - overview.reports.keys()):
                 with contextlib.suppress(Unreachable):
-                    _require_agents(settings, Cluster(settings))
+                    _require_agents(settings)
                 yield f"No answer yet from partitions {', '.join(map(str, silent))}; `dueline status` may say why"
             elif resize := overview.resize():
                 yield resize

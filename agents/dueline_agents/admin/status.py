@@ -1,23 +1,24 @@
 """What `dueline status` reports: topics, agents, workers, lag, queues and the layout."""
 
 import contextlib
+from collections.abc import Collection
 from typing import Final
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 from msgspec import Struct
 
-from dueline._kafka import KafkaClients, error_of, failure_of
+from dueline._kafka import KafkaClients, failure_of
 from dueline.errors import DuelineError
 from dueline.settings import Settings
 from dueline_agents.admin.cluster import Cluster, too_few_replicas
 from dueline_agents.admin.overview import Inspector, Resize
+from dueline_agents.admin.presences import live_agents
 from dueline_topics.messages import QueueReport
+from dueline_topics.messages.presence import Presence, holders, without_standby
 
 NO_AGENT: Final = "no scheduler agent is running; start one with `dueline scheduler`"
 
 _REQUEST_S: Final = 5.0
-# A new cluster makes its groups' coordinator only when it is first asked for one, and that request gets no answer.
-_FIRST_REQUEST_S: Final = 1.5
 
 
 class TopicStatus(Struct):
@@ -29,7 +30,7 @@ class TopicStatus(Struct):
 
 
 class AgentStatus(Struct):
-    """A member of a group, with the partitions that it holds."""
+    """A live agent, with the partitions that it holds."""
 
     name: str
     host: str
@@ -45,8 +46,18 @@ class WorkerStatus(Struct):
     """With none, it is a spare in the group that reads the queue's offers."""
 
 
+class StandbyStatus(Struct):
+    """An agent that follows a partition."""
+
+    agent: str
+    lag: int | None
+    """Offsets of the changelog that it has yet to read. None until it has opened its store."""
+    is_warm: bool
+    """Whether it could take over at once."""
+
+
 class PartitionStatus(Struct):
-    """A partition's owner and backlog."""
+    """A partition's owner, backlog and standbys."""
 
     partition: int
     agent: str | None
@@ -54,6 +65,7 @@ class PartitionStatus(Struct):
     """Offsets of the command topic that no agent has applied yet."""
     tasks: int | None = None
     """All that it remembers, ended or not. None if it did not answer."""
+    standbys: list[StandbyStatus] = []
 
 
 class Status(Struct):
@@ -71,6 +83,7 @@ class Status(Struct):
     resize: Resize | None = None
     queues: list[QueueReport] = []
     now: int | None = None
+    warnings: list[str] = []
 
 
 def read_status(settings: Settings) -> Status:
@@ -105,50 +118,25 @@ def read_membership(settings: Settings) -> Status:
     status = Status(settings.brokers, settings.namespace, listed, [], [], problems)
     if commands := topics[settings.names.commands]:
         problems += too_few_replicas(commands, found)
-        status.agents = live_agents(settings, cluster)
+        agents = live_agents(settings) if topics[names.agents] else []
+        status.agents = [AgentStatus(each.agent, each.host, sorted(each.holds)) for each in agents]
+        status.warnings = warnings_of(agents)
         queues = [
             queue for topic in listed if (queue := names.queue_of(topic.name)) and topic.name == names.offers(queue)
         ]
         status.workers = [
-            WorkerStatus(member.name, queue, member.partitions)
+            WorkerStatus(member.client_id, queue, sorted(each.partition for each in member.assignment.topic_partitions))
             for queue in queues
-            for member in _members(cluster, names.worker_group(queue))
+            for member in sorted(cluster.members(names.worker_group(queue)), key=lambda member: member.client_id)
         ]
-        owners = {number: agent.name for agent in status.agents for number in agent.partitions}
-        status.partitions = read_partitions(settings, commands.partitions)
-        for each in status.partitions:
-            each.agent = owners.get(each.partition)
+        status.partitions = read_partitions(settings, commands.partitions, agents)
         if not status.agents:
             problems.append(NO_AGENT)
     return status
 
 
-def live_agents(settings: Settings, cluster: Cluster) -> list[AgentStatus]:
-    return _members(cluster, settings.names.scheduler_group)
-
-
-def _members(cluster: Cluster, group: str, timeout_s: float = _FIRST_REQUEST_S) -> list[AgentStatus]:
-    try:
-        members = cluster.admin.describe_consumer_groups([group], request_timeout=timeout_s)[group].result().members
-    except KafkaException as failure:
-        if error_of(failure).code() == KafkaError.GROUP_ID_NOT_FOUND:
-            return []
-        if error_of(failure).code() == KafkaError._TIMED_OUT and timeout_s < _REQUEST_S:
-            return _members(cluster, group, _REQUEST_S)
-        raise failure_of(failure, f"the group {group}") from None
-    agents = [
-        AgentStatus(
-            member.client_id,
-            member.host.lstrip("/"),
-            sorted(each.partition for each in member.assignment.topic_partitions),
-        )
-        for member in members
-    ]
-    return sorted(agents, key=lambda agent: agent.name)
-
-
-def read_partitions(settings: Settings, count: int) -> list[PartitionStatus]:
-    """Each with the agent that last claimed it, alive or not. Unlike an admin client, this is safe in an outage."""
+def read_partitions(settings: Settings, count: int, agents: Collection[Presence]) -> list[PartitionStatus]:
+    """Unlike an admin client, this is safe in an outage."""
     group = settings.names.scheduler_group
     partitions = [TopicPartition(settings.names.commands, number) for number in range(count)]
     config = {"group.id": group, "isolation.level": "read_uncommitted"}
@@ -158,7 +146,26 @@ def read_partitions(settings: Settings, count: int) -> list[PartitionStatus]:
             spans = [probe.get_watermark_offsets(partition, _REQUEST_S) for partition in partitions]
         except KafkaException as failure:
             raise failure_of(failure, f"the group {group}") from None
+    owners = {number: holder.agent for number, holder in holders(agents).items()}
     return [
-        PartitionStatus(each.partition, each.metadata or None, max(0, end - max(start, each.offset)))
-        for each, (start, end) in zip(applied, spans, strict=True)
+        PartitionStatus(
+            number,
+            owners.get(number),
+            max(0, end - max(start, applied[number].offset)),
+            standbys=[
+                StandbyStatus(each.agent, each.lags.get(number), number in each.warm and not each.is_cut_off)
+                for each in agents
+                if number in each.follows
+            ],
+        )
+        for number, (start, end) in enumerate(spans)
     ]
+
+
+def warnings_of(agents: Collection[Presence]) -> list[str]:
+    """What makes no task late yet, but would if an agent died."""
+    warnings = [f"the agent {each.agent} cannot reach every broker" for each in agents if each.is_cut_off and each.size]
+    if numbers := without_standby(agents):
+        which = f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+        warnings.append(f"no standby is ready for {which}, so a failover there would wait for a restore")
+    return warnings

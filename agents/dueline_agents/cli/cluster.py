@@ -22,7 +22,7 @@ _LINE_EVERY_S: Final = 5.0
 @json_option
 @with_settings
 def status(settings: Settings, as_json: bool) -> None:
-    """Show the layout, agents, workers, lag and queues. Exits 1 if something is wrong."""
+    """Show the layout, agents, standbys, workers, lag and queues. Exits 1 if something is wrong."""
     report = read_status(settings)
     if as_json:
         print_json(report)
@@ -32,6 +32,8 @@ def status(settings: Settings, as_json: bool) -> None:
             if rows:
                 click.echo()
                 print_table(header.split(", "), rows)
+    for warning in report.warnings:
+        click.echo(f"Warning: {warning}", err=True)
     for problem in report.problems:
         click.echo(f"Problem: {problem}", err=True)
     if report.problems:
@@ -91,6 +93,14 @@ def _tables(report: Status) -> Iterator[tuple[str, list[tuple[object, ...]]]]:
     yield (
         "Partition, Lag, Tasks, Agent",
         [(p.partition, p.lag, "?" if p.tasks is None else p.tasks, p.agent or "none") for p in report.partitions],
+    )
+    yield (
+        "Standby, Partition, Lag, Ready",
+        [
+            (each.agent, p.partition, "?" if each.lag is None else each.lag, "yes" if each.is_warm else "not yet")
+            for p in report.partitions
+            for each in p.standbys
+        ],
     )
     yield (
         "Queue, Waiting, Due, Running, Failed, Oldest due",

@@ -12,7 +12,7 @@ from dueline._processes.signals import stop_on_signals
 from dueline._telemetry.logs import log_to_stderr
 from dueline._telemetry.terminal import cause_of
 from dueline.settings import Settings
-from dueline_agents.admin import NO_AGENT, Cluster, follow, live_agents, provisioning
+from dueline_agents.admin import NO_AGENT, follow, live_agents, provisioning
 from dueline_agents.cli.options import NAME, PARTITIONS, json_option, with_settings
 from dueline_agents.cli.output import one_line, print_json, print_line, shown_time, stop_when_unread
 from dueline_topics import Event, Execution, Rejection
@@ -78,8 +78,8 @@ def tail(settings: Settings, stream: str, queue: str, from_beginning: bool, coun
     topic = {"executions": names.executions(queue), "events": names.events, "rejected": names.rejected}[stream]
     with stop_on_signals() as stop, follow(settings, topic, from_beginning, stop) as values:
         stop_when_unread(stop)
-        with contextlib.suppress(ConfigError):  # Reading a topic needs no right to see the group.
-            if not live_agents(settings, Cluster(settings)):
+        with contextlib.suppress(ConfigError):  # Reading a topic needs no right to see the agents.
+            if not live_agents(settings):
                 click.echo(f"Warning: {NO_AGENT}", err=True)
         for record in islice(_decoded(stream, values), count):
             print_json(record) if as_json else print_line(_describe(record))

@@ -9,9 +9,10 @@ from dueline._telemetry.health import Liveness
 from dueline.errors import Unreachable
 from dueline.settings import Settings
 from dueline_agents.scheduler.partitions import ActivePartitions, Assignment, MetricsRecorder
+from dueline_agents.scheduler.placement import Membership
 from dueline_agents.scheduler.ports import Kafka, Machine, TransactionFailed
 from dueline_agents.scheduler.publisher import Publisher
-from dueline_agents.scheduler.recovery import Recovery
+from dueline_agents.scheduler.recovery import Standbys
 from dueline_agents.scheduler.topics import OutputTopics
 
 _RECONNECT_MS: Final = 1_000
@@ -24,7 +25,7 @@ class Agent:
 
     def __init__(self, settings: Settings, machine: Machine) -> None:
         self.is_ready = threading.Event()
-        """Set once every partition that the group first gave this agent is running."""
+        """Set once every partition that was first placed with this agent is running."""
         self.liveness = Liveness("scheduler")
         self._settings = settings
         self._machine = machine
@@ -46,10 +47,16 @@ class Agent:
         log.info("Stopped")
 
     def _serve(self, stop: threading.Event) -> None:
-        """Lasts for one membership of the group. Partitions come and go only between cycles."""
-        assignment = self._assignment
-        while not (stop.is_set() or assignment.group.is_expelled()):
-            self._wake_ms = min(self._wake_ms, assignment.poll(may_start=self._publisher.connect()))
+        """Lasts for one membership. Partitions come and go only between cycles."""
+        membership, assignment = self._membership, self._assignment
+        while not stop.is_set():
+            membership.poll()
+            if membership.has_lapsed:
+                break
+            if not self._publisher.connect():
+                self.liveness.beat("it is waiting for Kafka")
+                continue
+            self._wake_ms = min(self._wake_ms, assignment.poll())
             self.liveness.beat(reason := assignment.why_not_ready())
             if reason is None and self._partitions:
                 self.is_ready.set()
@@ -58,23 +65,28 @@ class Agent:
             except TransactionFailed as failure:
                 log.warning("A transaction failed, so this agent recovers its partitions: %s", failure)
                 self._partitions.fail_all(failure)
-        self.liveness.beat("it is leaving its group")
+        self.liveness.beat("it is leaving")
+        assignment.on_leaving(has_lapsed=not stop.is_set())
+        if self._publisher.is_connected:
+            membership.leave()
 
     def _cycle(self) -> None:
         """`outputs` is lazy, so the broker is already taking one partition's records while the next is stepped."""
         batches = self._partitions.fetch(until_ms=self._wake_ms)
         outputs = self._partitions.step(batches)
-        changelog_offsets = self._publisher.commit(outputs, self._assignment.group)
+        changelog_offsets = self._publisher.commit(outputs)
         self._partitions.save(changelog_offsets)
         self._wake_ms = self._partitions.tick()
 
     def _join(self, kafka: Kafka, stack: contextlib.ExitStack) -> None:
         """Makes the parts of one membership, with Kafka clients of their own."""
         settings, machine = self._settings, self._machine
+        stack.callback(kafka.admin.close)
         if self._has_joined:
             kafka.admin.reach()  # A topic's setting that was changed meanwhile must not turn an outage into an exit.
         else:
             kafka.admin.refuse_unfit_topics()
+            kafka.admin.refuse_earlier_agents()
         self._has_joined = True
         log.info("Agent %s joins at %s, with its state in %s", machine.agent_name, settings.brokers, machine.disk)
         background = machine.background()
@@ -83,7 +95,6 @@ class Agent:
         topics = OutputTopics(kafka.admin, background, machine.clock)
         self._partitions = ActivePartitions(settings, machine, kafka, topics, self._metrics)
         stack.callback(self._partitions.close)
-        recovery = Recovery(settings, machine, kafka, background)
-        stack.callback(recovery.close)
-        self._assignment = Assignment(machine, kafka, recovery, self._partitions, self._metrics)
-        stack.callback(self._assignment.leave)
+        standbys = stack.enter_context(contextlib.closing(Standbys(settings, machine, kafka, background)))
+        self._membership = stack.enter_context(contextlib.closing(Membership(settings, machine, kafka, background)))
+        self._assignment = Assignment(settings, machine, self._membership, standbys, self._partitions, self._metrics)

@@ -1,6 +1,7 @@
 """The real machine that an agent runs on."""
 
 import contextlib
+import socket
 import threading
 import time
 import uuid
@@ -38,6 +39,7 @@ class LocalMachine:
         self._settings = settings
         self._memory = Memory(settings.memory_mib)
         self.agent_name = settings.names.agent(folder.agent_id)
+        self.host = socket.gethostname()
         self.clock = SystemClock()
         self.disk = RocksDisk(folder, self._memory.store_options)
 
@@ -45,7 +47,7 @@ class LocalMachine:
         return ConfluentKafka(self._settings, self.agent_name)
 
     def background(self) -> Executor:
-        return ThreadPoolExecutor(3, "dueline-background")
+        return ThreadPoolExecutor(5, "dueline-background")
 
     def share_memory(self, partitions: int) -> Budget:
         return self._memory.share_among(partitions)

@@ -8,13 +8,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Final, Protocol
 
 from dueline.core import Budget, Gap, Record, TopicAccess, WritableTable, Writes
 from dueline_topics import Message
 
 OutgoingRecord = tuple[bytes | str | None, bytes, bytes | None]
 """A key, a value and a traceparent."""
+STUCK_MS: Final = 5_000
+"""An agent whose loop has not turned for this long falls silent, so that others take its partitions."""
 
 
 class TransactionFailed(Exception):
@@ -61,33 +63,50 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class RebalanceListener(Protocol):
-    """Hears of an agent's partitions, within `Group.poll`."""
+@dataclass(slots=True)
+class FetchedRows:
+    """What one read brought from one partition of the changelog."""
 
-    def on_assigned(self, numbers: list[int]) -> None: ...
+    number: int
+    rows: Writes = field(default_factory=dict)
+    """The last value of each key."""
+    rows_end: int | None = None
+    """The offset after the last of them."""
+    end: int | None = None
+    """Set if nothing more can be read now. The offsets up to there hold markers and aborted rows."""
+    error: str | None = None
 
-    def on_revoked(self, numbers: list[int]) -> None:
-        """Nobody else gets them until this returns."""
 
-    def on_lost(self, numbers: list[int]) -> None:
-        """Others may have them already."""
+class ChangelogReader(Protocol):
+    """Like a `Reader`, but it never waits, and spends nothing on what a table does not need."""
+
+    def start(self, number: int, offset: int) -> None: ...
+
+    def stop(self, number: int) -> None: ...
+
+    def read(self, count_max: int, bytes_max: int) -> list[FetchedRows]: ...
+
+    def known_end(self, number: int) -> int: ...
+
+    def close(self) -> None: ...
 
 
-class Group(Protocol):
-    """One membership of the consumer group that shares out the partitions."""
+class Beacon(Protocol):
+    """Writes an agent's presence to the topic `agents`. A record may be lost, or overtaken by the next."""
 
-    def poll(self) -> None: ...
+    def show(self, value: bytes, *, at_once: bool) -> None:
+        """It is repeated every `BEAT_MS`, whatever the caller is doing, but for no longer than `STUCK_MS`."""
 
-    def generation(self) -> object | None:
-        """The proof of membership that `Transactions.send_offsets` needs, or None while this is no member."""
+    def close(self) -> None: ...
 
-    def commit(self, offsets: Mapping[int, int], owner: str) -> bool:
-        """Commits offsets outside any transaction, with the owner's name as their metadata. False if it was refused."""
 
-    def is_expelled(self) -> bool:
-        """True once the membership has lapsed. The agent should then make all its clients anew."""
+class Offsets(Protocol):
+    """Tells Kafka how far the commands have been applied, for whoever watches the scheduler's consumer lag."""
 
-    def leave(self) -> None: ...
+    def commit(self, offsets: Mapping[int, int]) -> None:
+        """It does not wait, and may have no effect."""
+
+    def close(self) -> None: ...
 
 
 class Transactions(Protocol):
@@ -112,9 +131,6 @@ class Transactions(Protocol):
     def flush(self) -> dict[int, int]:
         """Waits until all that was sent is in its log. Returns the offset after each partition's last row."""
 
-    def send_offsets(self, offsets: Mapping[int, int], owner: str, generation: object) -> bool:
-        """False if the group has moved on from that generation. Then call `abort`: Kafka would still let it commit."""
-
     def commit(self) -> None: ...
 
     def abort(self) -> None: ...
@@ -133,17 +149,11 @@ class TickSender(Protocol):
     def close(self) -> None: ...
 
 
-class Claim(NamedTuple):
-    """A partition's offset in the group, which is negative if there is none, and the agent that it names, if any."""
-
-    offset: int
-    owner: str
-
-
 class Probe(Protocol):
     """Asks the brokers about partitions that an agent is taking."""
 
-    def claims(self, numbers: Collection[int]) -> dict[int, Claim]: ...
+    def group_offsets(self, numbers: Collection[int]) -> dict[int, int]:
+        """What `Offsets` has committed. It is negative where nothing has been."""
 
     def fence(self, agent: str) -> None:
         """Aborts that agent's open transaction, and fails its producer."""
@@ -172,6 +182,14 @@ class Admin(Protocol):
 
     def refuse_unfit_topics(self) -> None: ...
 
+    def refuse_earlier_agents(self) -> None:
+        """Raises `Unreachable` while the scheduler's group has members. Such agents do not heed the others' rows."""
+
+    def reaches_every_broker(self) -> bool: ...
+
+    def size(self) -> int:
+        """How many partitions the command topic has."""
+
     def describe(self) -> TopicFacts: ...
 
     def probe(self) -> AbstractContextManager[Probe]: ...
@@ -184,16 +202,22 @@ class Admin(Protocol):
     ) -> dict[str, TopicAccess | str]:
         """For each, how it is open or why it is not. It creates queues' topics, and leaves out what it cannot check."""
 
+    def close(self) -> None: ...
+
 
 class Kafka(Protocol):
-    """Makes an agent's clients for one membership of the group."""
+    """Makes an agent's clients for one membership."""
 
     @property
     def admin(self) -> Admin: ...
 
     def reader(self, topic: str, fetch_wait_ms: int) -> Reader: ...
 
-    def join(self, listener: RebalanceListener) -> Group: ...
+    def changelog_reader(self) -> ChangelogReader: ...
+
+    def beacon(self) -> Beacon: ...
+
+    def offsets(self) -> Offsets: ...
 
     def transactions(self) -> Transactions: ...
 
@@ -210,6 +234,8 @@ class Store(WritableTable, Protocol):
 
 class Disk(Protocol):
     """Holds a store for each partition. As text, it is its location."""
+
+    def stored(self) -> list[int]: ...
 
     def open(self, number: int) -> Store: ...
 
@@ -232,6 +258,9 @@ class Machine(Protocol):
     @property
     def agent_name(self) -> str:
         """The agent's transactional id. It outlives the process, so that a restart fences its own past."""
+
+    @property
+    def host(self) -> str: ...
 
     @property
     def clock(self) -> Clock: ...

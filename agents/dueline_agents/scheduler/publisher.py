@@ -2,14 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from msgspec import json
 
 from dueline._telemetry.metrics import SchedulerMetrics
 from dueline.core import CycleOutput
-from dueline_agents.scheduler.ports import Group, Kafka, Machine, OutgoingRecord, TransactionFailed
+from dueline_agents.scheduler.ports import Kafka, Machine, OutgoingRecord, TransactionFailed
 from dueline_topics import Message, Names
 from dueline_topics.messages import CreditLost, in_records
 from dueline_topics.names import WORKER_ADDRESS, grants_partition, lane_of
@@ -21,11 +21,14 @@ log = logging.getLogger("dueline.scheduler")
 
 
 class Publication(NamedTuple):
-    """One partition's output, with the time to date its records by if this machine's clock will not do."""
+    """One partition's output."""
 
     number: int
     output: CycleOutput
+    changelog_end: int
+    """Where its first row will land, unless another agent has written."""
     timestamp_ms: int | None
+    """The time to date its records by, if this machine's clock will not do."""
 
 
 class Publisher:
@@ -34,49 +37,47 @@ class Publisher:
     def __init__(self, kafka: Kafka, names: Names, machine: Machine) -> None:
         self._kafka = kafka
         self._names = names
-        self._agent = machine.agent_name
         self._clock = machine.clock
         self._counts = {
             each: SchedulerMetrics().transactions.labels(each) for each in ("committed", "aborted", "failed")
         }
         self._producer = kafka.transactions()
-        self._is_connected = False
+        self.is_connected = False
 
     def connect(self) -> bool:
         """True once this agent's earlier transaction, if any, has ended. No changelog may be read before then."""
         try:
-            self._is_connected = self._is_connected or self._producer.init()
+            self.is_connected = self.is_connected or self._producer.init()
         except TransactionFailed as failure:
             log.warning("Kafka does not let this agent begin transactions yet: %s", failure)
             self._replace_producer()
             self._clock.sleep(_RETRY_MS)
-        return self._is_connected
+        return self.is_connected
 
-    def commit(self, publications: Iterable[Publication], group: Group) -> dict[int, int]:
+    def commit(self, publications: Iterable[Publication]) -> dict[int, int]:
         """Returns, for each partition that was published, the offset after its last changelog row.
 
-        Each output is sent as it comes, so that the broker works while the next is being decided. If the group has
-        moved on, nothing is published, and the same outputs may be sent again for the partitions that the agent keeps.
+        Each output is sent as it comes, so that the broker works while the next is being decided. It commits only if
+        every partition's rows have landed right behind what this agent knows of that changelog. That is the fence: an
+        agent that has missed another's rows, even ones that are not committed yet, decided on an outdated table.
         """
-        offsets: dict[int, int] = {}
-        began_ms = self._clock.monotonic_ms()
+        expected: dict[int, int] = {}
+        began_ms, outcome = self._clock.monotonic_ms(), "failed"
         try:
-            for publication in publications:
-                if not offsets:
+            for number, output, changelog_end, timestamp_ms in publications:
+                if not expected:
                     self._producer.begin()
-                offsets[publication.number] = publication.output.next_offset
-                self._send(*publication)
-            if not offsets:
+                expected[number] = changelog_end + len(output.rows)
+                self._send(number, output, timestamp_ms)
+            if not expected:
                 return {}
-            # Whatever passes the fence must already be in the log that a successor waits for.
-            ends = self._producer.flush()
-            if not self._pass_fence(offsets, group):
+            if (ends := self._producer.flush()) != expected:
                 self._producer.abort()
-                self._counts["aborted"].inc()
-                return {}
+                outcome, number = "aborted", min(each for each in expected if ends.get(each) != expected[each])
+                raise TransactionFailed(f"another agent has written to the changelog of partition {number}")
             self._producer.commit()
         except TransactionFailed:
-            self._counts["failed"].inc()
+            self._counts[outcome].inc()
             self._replace_producer()
             raise
         self._counts["committed"].inc()
@@ -86,15 +87,10 @@ class Publisher:
     def close(self) -> None:
         self._producer.close()
 
-    def _pass_fence(self, offsets: Mapping[int, int], group: Group) -> bool:
-        """The broker refuses the offsets of a member that has been replaced. They name this agent for its successor."""
-        generation = group.generation()
-        return generation is not None and self._producer.send_offsets(offsets, self._agent, generation)
-
     def _replace_producer(self) -> None:
         """A new producer's start aborts or completes the old one's transaction, whatever state that was in."""
         self._producer.close()
-        self._producer, self._is_connected = self._kafka.transactions(), False
+        self._producer, self.is_connected = self._kafka.transactions(), False
 
     def _send(self, number: int, output: CycleOutput, timestamp_ms: int | None) -> None:
         names, producer = self._names, self._producer

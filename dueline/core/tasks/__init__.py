@@ -2,7 +2,7 @@
 
 from dueline.core.tasks.events import Attempt, add_call, add_definition, args_in
 from dueline.core.tasks.fresh_leases import BATCH_DEADLINE
-from dueline.core.tasks.restoring import read_checkpoint, replay
+from dueline.core.tasks.replica import Replica, read_checkpoint
 from dueline.core.tasks.side_store import SIDE_DEADLINE, SideStore
 from dueline.core.tasks.store import HeldGroup, TaskStore
 from dueline.core.tasks.writer import TaskWriter
@@ -12,6 +12,7 @@ __all__ = [
     "SIDE_DEADLINE",
     "Attempt",
     "HeldGroup",
+    "Replica",
     "SideStore",
     "TaskStore",
     "TaskWriter",
@@ -19,5 +20,4 @@ __all__ = [
     "add_definition",
     "args_in",
     "read_checkpoint",
-    "replay",
 ]

@@ -112,23 +112,15 @@ class TaskStore:
         value = self._unsaved[key] = encode_row(new)
         if old is not None:
             self._release(key, old)
-        self.counts.add(new, 1)
-        if new.forget_at is not None:
-            self.retention.add(new.forget_at, key)
-            return size + len(value)
-        if type(new) is LeasedTask and new.state is _RUNNING:
-            is_fresh = new.is_ahead and old is not None and old.state is not _RUNNING
-            if is_fresh and len(value) <= _FRESH_ROW_BYTES_MAX and len(self._fresh.rows) < self._budget.timers // 8:
-                self._fresh.add(key, new)
-            else:
-                self.deadlines.insert(_run_deadline(new))
-            return size + len(value)
-        if (timer := _due_timer(new)) and self._due.insert(timer):
-            self._stage(key, value)
-        if new.state is not _PENDING or new.start_within_ms is not None or type(new) is ScheduleRow or new.ties:
-            for timer in _deadlines(new):
-                self.deadlines.insert(timer)
+        self._track(key, old, new, value)
         return size + len(value)
+
+    def index(self, key: bytes, value: bytes | None) -> None:
+        """Brings the timers and counts in line with a record of the changelog. The caller saves the record itself."""
+        if old := self.table.get(key):
+            self._release(key, decode_row(old))
+        if value:
+            self._track(key, None, decode_row(value), value)
 
     def delete(self, key: bytes, old: Row) -> None:
         self._unsaved[key] = None
@@ -262,6 +254,24 @@ class TaskStore:
         elif lease := self.get_lease(key):
             timers.append((self.deadlines, _lapse(lease)))
         return timers
+
+    def _track(self, key: bytes, old: Row | None, new: Row, value: bytes) -> None:
+        self.counts.add(new, 1)
+        if new.forget_at is not None:
+            self.retention.add(new.forget_at, key)
+            return
+        if type(new) is LeasedTask and new.state is _RUNNING:
+            is_fresh = new.is_ahead and old is not None and old.state is not _RUNNING
+            if is_fresh and len(value) <= _FRESH_ROW_BYTES_MAX and len(self._fresh.rows) < self._budget.timers // 8:
+                self._fresh.add(key, new)
+            else:
+                self.deadlines.insert(_run_deadline(new))
+            return
+        if (timer := _due_timer(new)) and self._due.insert(timer):
+            self._stage(key, value)
+        if new.state is not _PENDING or new.start_within_ms is not None or type(new) is ScheduleRow or new.ties:
+            for timer in _deadlines(new):
+                self.deadlines.insert(timer)
 
     def _release(self, key: bytes, row: Row) -> None:
         self.counts.add(row, -1)

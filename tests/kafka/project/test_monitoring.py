@@ -138,7 +138,7 @@ def test_an_applications_folder_for_metrics_is_left_to_its_handlers(stage, monke
 
 
 def test_an_aborted_transaction_counts_nothing(stage):
-    scheduler = Scraper(stage.init(2).start_agent("a", *MONITORED, fault=["before_the_commit", "REFUSAL"]))
+    scheduler = Scraper(stage.init(2).start_agent("a", *MONITORED, fault=["before_sending", "INTRUSION"]))
     stage.assert_each_fired_once(stage.schedule_many(500, start_ms=1_000, span_ms=3_000))
     assert len(stage.messages(stage.names.executions(), "read_uncommitted")) > 500
     assert scheduler.total("transactions_total", outcome="aborted") >= 1

@@ -1,15 +1,17 @@
 """Nothing is lost, doubled or early when agents die, freeze, come and go, or lose their broker."""
 
-import contextlib
 import signal
+from pathlib import Path
 
 import pytest
 
 from dueline import Client, OutcomeUnknown
-from dueline_agents.admin.status import live_agents
+from dueline_agents.admin import live_agents
 from dueline_agents.local.broker import LocalBroker
 from tests.support.processes import eventually
 from tests.support.stage import Stage, now_ms
+
+NO_FENCING = ("fencing", "NEVER")
 
 
 @pytest.mark.parametrize(
@@ -32,35 +34,27 @@ def test_kill_9(stage, point, successor):
 
 
 @pytest.mark.parametrize(
-    ("point", "disguise", "on_waking"),
-    [
-        ("before_sending", [], "A transaction failed"),
-        ("before_sending", ["--anonymous"], "Lost partitions"),
-        ("before_the_commit", [], "A transaction failed"),
-    ],
+    ("point", "successors_fault"), [("before_sending", ()), ("before_the_commit", ()), ("before_sending", NO_FENCING)]
 )
-def test_a_frozen_agent_wakes_commits_nothing_and_rejoins(stage, point, disguise, on_waking):
-    sleeper = stage.init().start_agent("a", fault=[point, "SIGSTOP", *disguise])
+def test_a_frozen_agent_wakes_commits_nothing_and_rejoins(stage, point, successors_fault):
+    sleeper = stage.init().start_agent("a", fault=[point, "SIGSTOP"])
     ids = stage.schedule_many(2_000, span_ms=2_000)
     sleeper.await_log("Fault")
-    stage.start_agent("b")
+    stage.start_agent("b", fault=successors_fault)
     stage.await_executions(len(ids))
     sleeper.signal(signal.SIGCONT)
-    sleeper.await_log(on_waking).await_log("Running", count=2)
+    sleeper.await_log("A transaction failed")
     stage.await_owners(2)
     stage.assert_each_fired_once(ids + stage.schedule_many(100, prefix="after"))
 
 
 def test_a_successor_waits_for_a_transaction_that_has_passed_the_fence(stage):
-    """With nobody to fence, the sleeper's open transaction can still commit, and the successor must see it."""
-    sleeper = stage.init().start_agent("a", fault=["before_the_commit", "SIGSTOP", "--anonymous"])
+    """Unless it is fenced, the sleeper's open transaction can still commit, and the successor must see it."""
+    sleeper = stage.init().start_agent("a", fault=["before_the_commit", "SIGSTOP"])
     ids = stage.schedule_many(2_000, span_ms=2_000)
     sleeper.await_log("Fault")
-    successor = stage.start_agent("b", wait=False)
-    eventually(lambda: len(list((stage.folder / "b").glob(f"{stage.settings.namespace}-*"))) == 4)
-    # A successor that does not wait would run within this second. One that does gives no sign to wait for.
-    with contextlib.suppress(AssertionError):
-        successor.await_log("Running", timeout_s=1)
+    stage.start_agent("b", fault=NO_FENCING, wait=False)
+    eventually(lambda: [len(each.holds) for each in live_agents(stage.settings)] == [4])
     sleeper.signal(signal.SIGCONT)
     stage.assert_each_fired_once(ids)
 
@@ -80,11 +74,12 @@ def test_agents_join_and_leave_under_load(stage):
 
 
 def test_a_clean_stop_hands_over_at_once_and_fences_nobody(stage):
+    Path("dueline.toml").write_text('failover_after = "1h"')
     first = stage.init().start_agent("a")
     stage.start_agent("b")
     stage.await_owners(2)
     first.stop()
-    assert len(live_agents(stage.settings, stage.cluster)) == 1
+    assert len(live_agents(stage.settings)) == 1
     stage.assert_each_fired_once(stage.schedule_many(100))
     assert ["WARNING" in agent.log for agent in stage.agents] == [False, False]
 

@@ -2,15 +2,14 @@
 
 import contextlib
 import time
-from dataclasses import replace
-from random import Random
 
 import pytest
 
 from dueline.core.inputs import Gap
 from dueline_agents.scheduler.kafka.connection import ConfluentKafka
-from dueline_agents.scheduler.ports import Claim, TransactionFailed
+from dueline_agents.scheduler.ports import STUCK_MS, TransactionFailed
 from dueline_topics import Names
+from dueline_topics.messages.presence import BEAT_MS
 from tests.simulator.clients import FakeKafka, SteadyProcess
 from tests.simulator.cluster import Cluster
 from tests.support.processes import eventually
@@ -21,20 +20,19 @@ PARTITIONS = 2
 
 class Real:
     def __init__(self, stage):
-        self.names = stage.init(PARTITIONS).names
-        self._settings = replace(stage.settings, kafka={"max.poll.interval.ms": 6_000, "session.timeout.ms": 6_000})
+        self.names, self._settings = stage.init(PARTITIONS).names, stage.settings
 
     def connect(self, agent):
         return ConfluentKafka(self._settings, agent)
 
-    def expel(self, _agent):
-        """The test stops polling that member, which is all that it takes."""
+    def let_time_pass(self, _beacon):
+        time.sleep(BEAT_MS / 1000)
 
 
 class Fake:
     def __init__(self):
         self.names = Names("fake")
-        self._cluster = Cluster(self.names, now_ms(), Random(0))
+        self._cluster = Cluster(self.names, now_ms())
         for _ in range(PARTITIONS):
             self._cluster.add_partition()
         self._cluster.others_size = PARTITIONS
@@ -42,8 +40,9 @@ class Fake:
     def connect(self, agent):
         return FakeKafka(self._cluster, agent, SteadyProcess())
 
-    def expel(self, agent):
-        self._cluster.group.expel(agent)
+    def let_time_pass(self, beacon):
+        self._cluster.advance(BEAT_MS)
+        beacon.repeat()
 
 
 class Member:
@@ -52,33 +51,12 @@ class Member:
     def __init__(self, world, letter, stack):
         self.names, self.name = world.names, world.names.agent(letter)
         self.kafka = world.connect(self.name)
-        self.held, self.lost, self.commits_on_revoke = set(), set(), []
         self._stack = stack
+        stack.callback(self.kafka.admin.close)
 
-    def on_assigned(self, numbers):
-        self.held.update(numbers)
-
-    def on_revoked(self, numbers):
-        self.commits_on_revoke.append(self.group.commit(dict.fromkeys(numbers, 7), ""))
-        self.held.difference_update(numbers)
-
-    def on_lost(self, numbers):
-        self.lost.update(numbers)
-        self.held.difference_update(numbers)
-
-    def join(self, *others):
-        """Returns once the partitions are shared evenly with the others."""
-
-        def has_its_share():
-            for each in (self, *others):
-                each.group.poll()
-                each.group.is_expelled()
-            return all(len(each.held) == PARTITIONS // (1 + len(others)) for each in (self, *others))
-
-        self.group = self.kafka.join(self)
-        self._stack.callback(self.group.leave)
-        eventually(has_its_share)
-        return self
+    def own(self, client):
+        self._stack.callback(client.close)
+        return client
 
     def producer(self):
         producer = self.kafka.transactions()
@@ -93,28 +71,29 @@ class Member:
         return producer.flush()[0]
 
     def fetches(self, topic, offset=0):
-        reader = self.kafka.reader(topic, 10)
-        self._stack.callback(reader.close)
+        reader = self.own(self.kafka.reader(topic, 10))
         reader.start(0, offset)
-        deadline_s = time.monotonic() + 60
-        while time.monotonic() < deadline_s:
-            yield from reader.read(100, 2**20, 100)
+        while True:
+            yield from eventually(lambda: reader.read(100, 2**20, 100))
 
-    def read(self, topic, until=0):
-        """The records, up to the first end at or past that offset, and that end."""
+    def read(self, topic):
+        """The records, up to the first end."""
         records = []
         for fetched in self.fetches(topic):
             records += [each for each in fetched.records if type(each) is not Gap]
-            if type(last := fetched.records[-1]) is Gap and last.next_offset >= until:
-                return records, last.next_offset
-        raise AssertionError(f"{topic} has no end at {until}")
+            if type(fetched.records[-1]) is Gap:
+                return records
+        return None
 
-    def keys(self, until=0):
-        return [record.key for record in self.read(self.names.changelog, until)[0]]
-
-    def claim(self, number=0):
-        with self.kafka.admin.probe() as probe:
-            return probe.claims([number])[number]
+    def rows(self, until=0, offset=0):
+        """The changelog's keys up to the first end at or past that offset, where they end, and that end or an error."""
+        reader, keys, rows_end = self.own(self.kafka.changelog_reader()), [], None
+        reader.start(0, offset)
+        while True:
+            [fetched] = eventually(lambda: reader.read(100, 2**20))
+            keys, rows_end = keys + list(fetched.rows), fetched.rows_end or rows_end
+            if fetched.error or (fetched.end is not None and fetched.end >= until):
+                return keys, rows_end, fetched.error or fetched.end
 
     def end(self):
         with self.kafka.admin.probe() as probe:
@@ -136,16 +115,17 @@ def test_a_reader_sees_only_committed_records_and_a_marker_takes_an_offset(membe
     a, b = members
     producer = a.producer()
     assert a.write(producer, b"kept", b"too") == 2
-    assert (b.read(b.names.changelog), b.end()) == (([], 0), 2)
+    assert (b.rows(), b.end()) == (([], None, 0), 2)
     producer.commit()
     assert a.write(producer, b"dropped") == 4
     producer.abort()
-    assert b.keys(until=5) == [b"kept", b"too"]
+    assert b.rows(until=5) == ([b"kept", b"too"], 2, 5)
     assert b.end() == 5
 
 
 def test_a_reader_says_when_the_log_lacks_its_offset(members):
-    assert next(members[0].fetches(members[0].names.changelog, offset=99)).is_position_lost
+    assert next(members[0].fetches(members[0].names.commands, offset=99)).is_position_lost
+    assert "out of range" in members[0].rows(offset=99)[2]
 
 
 @pytest.mark.parametrize("by", ["its own restart", "a successor"])
@@ -158,50 +138,40 @@ def test_a_fenced_producers_transaction_is_aborted_and_it_can_commit_nothing(mem
             probe.fence(a.name)
     else:
         a.producer()
-    assert b.keys(until=2) == []
+    assert b.rows(until=2) == ([], None, 2)
     with pytest.raises(TransactionFailed):
         producer.commit()
 
 
-def test_offsets_and_their_owner_commit_with_the_transaction(members):
+def test_rows_land_right_behind_the_last_marker_unless_another_producer_has_written(members):
     a, b = members
-    assert (a.claim().offset < 0, a.claim().owner) == (True, "")
-    producer = a.join().producer()
-    for offset, end in ((3, producer.commit), (4, producer.abort)):
-        a.write(producer, b"row")
-        assert producer.send_offsets({0: offset}, a.name, a.group.generation())
-        end()
-        eventually(lambda: b.claim() == Claim(3, a.name))
-    assert a.group.commit({0: 5}, "")
-    assert b.claim() == Claim(5, "")
+    first, second = a.producer(), b.producer()
+    for end in range(1, 40, 2):
+        assert a.write(first, b"row") == end
+        first.commit()
+    assert b.write(second, b"uncommitted") == 41
+    assert a.write(first, b"row") == 42
 
 
-def test_a_partition_moves_after_its_holder_has_let_go_and_the_old_generation_is_refused(members):
+def test_offsets_are_committed_with_no_membership_and_do_not_pass_for_an_earlier_agent(members):
     a, b = members
-    producer, old_generation = a.join().producer(), a.group.generation()
-    b.join(a)
-    assert (a.held | b.held, a.commits_on_revoke, b.claim(*b.held)) == ({0, 1}, [True], Claim(7, ""))
-    a.write(producer, b"row")
-    assert not producer.send_offsets({0: 1}, a.name, old_generation)
-    producer.abort()
-    a.group.poll()
-    a.write(producer, b"row")
-    assert producer.send_offsets(dict.fromkeys(a.held, 1), a.name, a.group.generation())
-    producer.commit()
+    with b.kafka.admin.probe() as probe:
+        assert probe.group_offsets([0])[0] < 0
+        offsets = a.own(a.kafka.offsets())
+        eventually(lambda: offsets.commit({0: 3}) or probe.group_offsets([0]) == {0: 3})
+    b.kafka.admin.refuse_earlier_agents()
 
 
-def test_an_expelled_member_is_refused_and_then_hears_that_it_has_lost_its_partitions(world, members):
+def test_a_beacon_repeats_its_last_value_until_its_agent_has_been_stuck_for_long(world, members):
     a, b = members
-    producer = a.join().producer()
-    b.join(a)
-    held, generation = set(a.held), a.group.generation()
-    world.expel(a.name)
-    eventually(lambda: b.group.poll() or len(b.held) == PARTITIONS)
-    a.write(producer, b"row")
-    assert not producer.send_offsets(dict.fromkeys(held, 1), a.name, generation)
-    producer.abort()
-    assert a.group.is_expelled() or a.group.poll() or a.group.is_expelled()
-    eventually(lambda: a.group.poll() or a.lost == held)
+    beacon = a.own(a.kafka.beacon())
+    beacon.show(b"old", at_once=False)
+    beacon.show(b"new", at_once=False)
+    for _ in range((STUCK_MS + 2_000) // BEAT_MS):
+        world.let_time_pass(beacon)
+    values = [each.value for each in b.read(b.names.agents)]
+    assert set(values[1:]) == {b"new"}
+    assert len(values) <= STUCK_MS // BEAT_MS + 1
 
 
 def test_commands_are_dated_by_the_broker_and_a_ticks_sender_is_told_that_time(members):
@@ -212,7 +182,7 @@ def test_commands_are_dated_by_the_broker_and_a_ticks_sender_is_told_that_time(m
     traceparent = b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
     producer.send(a.names.commands, 0, [("key", b"command", traceparent)], 1)
     producer.commit()
-    *sent_ticks, command = eventually(lambda: (found := a.read(a.names.commands)[0])[-1].key and found)
+    *sent_ticks, command = eventually(lambda: (found := a.read(a.names.commands))[-1].key and found)
     assert stamps[0] in [tick.appended_ms for tick in sent_ticks]
     assert (command.key, command.value, command.traceparent) == (b"key", b"command", traceparent)
     assert command.appended_ms >= stamps[0]
@@ -221,6 +191,7 @@ def test_commands_are_dated_by_the_broker_and_a_ticks_sender_is_told_that_time(m
 def test_the_admin_describes_the_topics_and_opens_a_queue(members):
     admin = members[0].kafka.admin
     facts = admin.describe()
-    assert (facts.size, facts.smallest_size, admin.match_sizes(0)) == (PARTITIONS,) * 3
+    assert (facts.size, facts.smallest_size, admin.match_sizes(0), admin.size()) == (PARTITIONS,) * 4
+    assert admin.reaches_every_broker()
     assert (facts.commands_id != facts.changelog_id, facts.tombstone_retention_ms) == (True, 7 * 86_400_000)
     assert admin.check_destinations(["mail"], PARTITIONS, set())["mail"].needs_key is False

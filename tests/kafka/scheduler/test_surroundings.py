@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dueline import Client, Unreachable
+from dueline import Client, ConfigError, Unreachable
 from tests.support.processes import DUELINE
 from tests.support.stage import now_ms
 
@@ -44,9 +44,10 @@ def test_a_broker_that_hangs_up_during_a_login_counts_as_away(stage, protocol):
 
 
 def test_the_session_timeout_is_the_users_to_set_and_a_refusal_of_it_is_named(stage):
-    Path("dueline.toml").write_text("[kafka]\nsession.timeout.ms = 1000")
-    agent = stage.init().start_agent(wait=False)
-    assert (agent.await_exit(), "group.min.session.timeout.ms" in agent.log) == (1, True)
+    settings = (stage.init().settings.brokers, stage.settings.namespace)
+    client = stage.enter_context(Client(*settings, kafka={"session.timeout.ms": 1_000}))
+    with pytest.raises(ConfigError, match=r"group\.min\.session\.timeout\.ms"):
+        next(iter(client.executions("mailer")))
 
 
 def test_an_agent_raises_a_low_limit_of_open_files(stage):

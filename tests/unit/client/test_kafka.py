@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_END, KafkaError, KafkaException, TopicPartiti
 from dueline import ConfigError, Unreachable
 from dueline._kafka import hasten_producer_id
 from dueline._kafka.consuming import at_end
-from dueline._kafka.failures import call_or_abandon, error_of, failure_of
+from dueline._kafka.failures import failure_of
 
 
 @pytest.mark.parametrize(
@@ -25,22 +25,6 @@ from dueline._kafka.failures import call_or_abandon, error_of, failure_of
 )
 def test_only_a_failure_that_will_not_pass_is_put_down_to_a_setting(code, kind):
     assert type(failure_of(KafkaException(KafkaError(code)), "a topic")) is kind
-
-
-def test_a_call_that_hangs_is_abandoned():
-    release = threading.Event()
-    with pytest.raises(KafkaException) as raised:
-        call_or_abandon(release.wait, 0.01)
-    release.set()
-    assert error_of(raised.value).code() == KafkaError._TIMED_OUT
-
-
-def test_a_call_that_fails_raises_its_own_error():
-    def refuse():
-        raise KafkaException(KafkaError(KafkaError.ILLEGAL_GENERATION))
-
-    with pytest.raises(KafkaException, match="ILLEGAL_GENERATION"):
-        call_or_abandon(refuse, 60)
 
 
 def test_a_partition_whose_end_was_not_answered_is_asked_for_alone():

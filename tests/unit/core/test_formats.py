@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from dueline import ConfigError
+from dueline.core import Budget, Replica, read_checkpoint
 from dueline.core.state import NewerFormat
 from dueline.core.state.table import MemoryTable
-from dueline.core.tasks.restoring import read_checkpoint, replay
 from dueline.settings import Settings
 from dueline_agents.scheduler.storage.folder import StateFolder
 from dueline_topics import Finish
@@ -24,7 +24,7 @@ def stored(name):
 
 def opened(source):
     table = MemoryTable()
-    table.write(replay(table, stored(source)) if source.startswith("changelog") else stored(source))
+    (Replica(table, Budget()).replay if source.startswith("changelog") else table.write)(stored(source))
     return table
 
 
@@ -94,7 +94,7 @@ def test_format_1_opens_whole(source):
 
 def test_format_1_opens_in_the_middle_of_a_resize():
     table = MemoryTable()
-    table.write(replay(table, stored("resizing-1.json")))
+    Replica(table, Budget()).replay(stored("resizing-1.json"))
     core = CoreTester(table, number=1)
     core.append(b'{"type":"pulled","sender":0,"claim":[2,1,0],"done":true}', key=b"topic")
     assert [(reply["command_id"], reply["ok"]) for reply in core.run().replies] == [("parked", True)]
@@ -103,8 +103,8 @@ def test_format_1_opens_in_the_middle_of_a_resize():
 def test_a_newer_changelog_is_refused():
     newer, table = msgspec.msgpack.encode([99, "anything"]), MemoryTable()
     with pytest.raises(NewerFormat, match="the changelog has format 99"):
-        replay(table, {b"tdefault/a": newer})
-    table.write(replay(table, {b"c": newer}))
+        Replica(table, Budget()).replay({b"tdefault/a": newer})
+    Replica(table, Budget()).replay({b"c": newer})
     with pytest.raises(NewerFormat, match="upgrade dueline"):
         read_checkpoint(table)
 

@@ -24,6 +24,7 @@ def grants(names: Names) -> list[Grant]:
     publish = ("Write", "DescribeConfigs", "Alter")
     return [
         Grant("scheduler", "topic", names.commands, ("Read", "Write", "DescribeConfigs")),
+        Grant("scheduler", "topic", names.agents, ("Read", "Write", "DescribeConfigs")),
         Grant("scheduler", "topic", names.changelog, ("Read", *publish)),
         Grant("scheduler", "topic", names.executions(), ("Create", *publish), prefixed=True),
         Grant("scheduler", "topic", names.offers(""), ("Create", *publish), prefixed=True),
@@ -45,7 +46,8 @@ def grants(names: Names) -> list[Grant]:
         Grant("history", "topic", names.rejected, ("Read",)),
         Grant("history", "group", names.history_group(""), ("Read",), prefixed=True),
         *_to_command("gateway", names),
-        # For the dashboard's lag, and for how stale history is.
+        # For the dashboard's agents and lag, and for how stale history is.
+        Grant("gateway", "topic", names.agents, ("Read",)),
         Grant("gateway", "group", names.scheduler_group, ("Describe",)),
         Grant("gateway", "topic", names.events, ("Read",)),
         Grant("operator", "topic", f"{names.namespace}.", ("Read", "DescribeConfigs", "Alter"), prefixed=True),

@@ -73,6 +73,10 @@ _TABLE: Final = (
     Setting(TOMBSTONE_RETENTION, str(7 * _DAY_MS), "a slow restore revives ended tasks", least=_HOUR_MS),
     _RECORD_SIZE,
 )
+_PRESENCES: Final = (
+    Setting("cleanup.policy", "delete", "Kafka refuses the agents' records, which have no key"),
+    Setting("message.timestamp.type", "LogAppendTime", "an agent's clock can make it look dead"),
+)
 
 
 def stream_spec(topic: str) -> TopicSpec:
@@ -85,6 +89,7 @@ def topic_specs(names: Names) -> list[TopicSpec]:
         TopicSpec(names.commands, (_APPEND_TIME, *_STREAM)),
         # Only closed segments are compacted, and a restore reads whatever has not been.
         TopicSpec(names.changelog, _TABLE, hints=(("segment.bytes", str(128 * MIB)),)),
+        TopicSpec(names.agents, _PRESENCES, hints=(("retention.ms", str(_HOUR_MS)), ("segment.bytes", str(16 * MIB)))),
         *map(
             stream_spec, (names.executions(), names.offers(), names.grants, names.replies, names.rejected, names.events)
         ),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from dueline._telemetry.terminal import counted
-from dueline_agents.admin import Overview, PartitionStatus, read_partitions
+from dueline_agents.admin import Overview, PartitionStatus, live_agents, read_partitions, warnings_of
 from dueline_agents.gateway.dashboard.cache import CACHE_TTL_S, RefreshingCache
 from dueline_agents.gateway.dashboard.charts import STEPS, Span, Trends
 from dueline_agents.gateway.dashboard.pages import View, now_ms, page
@@ -32,6 +32,7 @@ class _Cluster(NamedTuple):
 
     overview: Overview
     partitions: list[PartitionStatus]
+    warnings: list[str]
 
     def silent(self) -> list[int]:
         return [each.partition for each in self.partitions if each.partition not in self.overview.reports]
@@ -93,8 +94,13 @@ class OverviewPage:
 
     async def _read_cluster(self, _: None) -> _Cluster:
         count = await self._backend.partition_count()
-        partitions = self._backend.kafka(lambda: read_partitions(self._backend.settings, count))
-        return _Cluster(*await asyncio.gather(self._backend.overview(), partitions))
+
+        def read_placement() -> tuple[list[PartitionStatus], list[str]]:
+            agents = live_agents(self._backend.settings)
+            return read_partitions(self._backend.settings, count, agents), warnings_of(agents)
+
+        overview, placement = await asyncio.gather(self._backend.overview(), self._backend.kafka(read_placement))
+        return _Cluster(overview, *placement)
 
     async def _read_trends(self, key: tuple[str | None, Span]) -> Trends:
         tenant, (steps, step_ms) = key[0], STEPS[key[1]]
@@ -119,6 +125,7 @@ def _of_cluster(cluster: _Cluster | Problem | None, is_admin: bool) -> Iterator[
     elif silent := cluster.silent():
         share = f"{len(silent)} of {len(cluster.partitions)} partitions"
         yield _Alert("bad", f"no agent answers for {share}, so their tasks are waiting or late")
+    yield from (_Alert("warn", warning) for warning in cluster.warnings if is_admin)
     for queue in cluster.overview.queues() if is_admin else ():
         waited_ms = 0 if queue.oldest_due_at is None else cluster.overview.now_ms - queue.oldest_due_at
         due = f"{counted(queue.due, 'task')} due"

@@ -7,18 +7,19 @@ from typing import Final
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from dueline._kafka import KafkaClients, failure_of
+from dueline._kafka import KafkaClients, close_consumer, failure_of
 from dueline.core import TopicAccess
-from dueline.errors import ConfigError
+from dueline.errors import ConfigError, Unreachable
 from dueline.settings import Settings
 from dueline_agents.admin import Cluster
 from dueline_agents.scheduler.kafka.destinations import check_destinations
 from dueline_agents.scheduler.kafka.producer import TRANSACTION_TIMEOUT_S, transactional_producer
-from dueline_agents.scheduler.ports import Claim, TopicFacts
+from dueline_agents.scheduler.ports import TopicFacts
 from dueline_topics import Names
 from dueline_topics.provisioning import TOMBSTONE_RETENTION
 
 _REQUEST_S: Final = 5.0
+_SCOUT_S: Final = 2.0
 
 log = logging.getLogger("dueline.scheduler")
 
@@ -31,10 +32,10 @@ class ConfluentProbe:
         self._names = names
         self._consumer = consumer
 
-    def claims(self, numbers: Collection[int]) -> dict[int, Claim]:
+    def group_offsets(self, numbers: Collection[int]) -> dict[int, int]:
         partitions = [TopicPartition(self._names.commands, number) for number in numbers]
         committed = self._consumer.committed(partitions, _REQUEST_S) if partitions else []
-        return {each.partition: Claim(each.offset, each.metadata or "") for each in committed}
+        return {each.partition: each.offset for each in committed}
 
     def fence(self, agent: str) -> None:
         transactional_producer(self._clients, agent).init_transactions(TRANSACTION_TIMEOUT_S)
@@ -49,6 +50,7 @@ class ConfluentAdmin:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cluster = Cluster(settings)
+        self._scout = KafkaClients(settings).consumer({"group.id": settings.names.scheduler_group})
 
     def reach(self) -> None:
         self._cluster.reach()
@@ -56,12 +58,37 @@ class ConfluentAdmin:
     def refuse_unfit_topics(self) -> None:
         self._cluster.refuse_unfit_topics()
 
+    def refuse_earlier_agents(self) -> None:
+        if self._cluster.members(group := self._settings.names.scheduler_group):
+            raise Unreachable(f"agents of an earlier version are in the group {group}; stop all of them")
+
+    def reaches_every_broker(self) -> bool:
+        """It asks each broker for the end of one log that it leads. The topic of grants has logs on all of them."""
+        names, leaders = self._settings.names, dict[int, TopicPartition]()
+        self._scout.poll(0)  # Otherwise the reports of failed connections pile up.
+        try:
+            for topic in (names.commands, names.changelog, names.grants):
+                partitions = self._scout.list_topics(topic, _SCOUT_S).topics[topic].partitions.values()
+                leaders |= {each.leader: TopicPartition(topic, each.id) for each in partitions if each.leader >= 0}
+            for partition in leaders.values():
+                self._scout.get_watermark_offsets(partition, _SCOUT_S)
+        except KafkaException:
+            return False
+        return True
+
+    def close(self) -> None:
+        close_consumer(self._scout)
+
+    def size(self) -> int:
+        return self._cluster.partition_count()
+
     def describe(self) -> TopicFacts:
         names, topics = self._settings.names, self._cluster.survey()
         commands, changelog = topics[names.commands], topics[names.changelog]
         if commands is None or changelog is None or None in topics.values():
             raise ConfigError("; ".join(self._cluster.problems(topics)))
-        smallest = min(topic.partitions // names.size(topic.name, 1) for topic in topics.values() if topic)
+        growing = [topic for topic in topics.values() if topic and topic.name != names.agents]
+        smallest = min(topic.partitions // names.size(topic.name, 1) for topic in growing)
         return TopicFacts(
             commands.id, changelog.id, commands.partitions, smallest, changelog.limit(TOMBSTONE_RETENTION)
         )

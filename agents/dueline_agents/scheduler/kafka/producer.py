@@ -2,16 +2,15 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Concatenate, Final, ParamSpec, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka import Message as KafkaMessage
 
-from dueline._kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, KafkaClients, call_or_abandon, denial, error_of
+from dueline._kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, KafkaClients, denial, error_of
 from dueline.core import Writes
-from dueline_agents.scheduler.kafka.group import group_offsets
 from dueline_agents.scheduler.ports import OutgoingRecord, TransactionFailed
 from dueline_topics import Message, Names
 from dueline_topics.messages import TRACEPARENT
@@ -22,7 +21,6 @@ T = TypeVar("T")
 TRANSACTION_TIMEOUT_S: Final = 10.0
 
 _INIT_STEP_S: Final = 0.5
-_GROUP_MOVED_ON: Final = {KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS}
 _FENCED: Final = "it timed out, or another agent fenced this one on taking a partition"
 
 
@@ -32,7 +30,7 @@ def transactional_producer(clients: KafkaClients, agent: str) -> Producer:
         {
             "transactional.id": agent,
             "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
-            # If it bootstraps again as a broker restarts, sending the offsets may never return.
+            # If it bootstraps again as a broker restarts, a call within a transaction may never return.
             # Without it a producer can lose its way for good, so one that gets no answer is replaced.
             "metadata.recovery.strategy": "none",
             # Long enough to produce a partition's records, so that they travel as one batch.
@@ -134,20 +132,6 @@ class ConfluentTransactions:
         if self._producer.flush(TRANSACTION_TIMEOUT_S):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka did not take the records in time"))
         return self._ends
-
-    @_may_fail
-    def send_offsets(self, offsets: Mapping[int, int], owner: str, generation: object) -> bool:
-        send = partial(
-            self._producer.send_offsets_to_transaction, group_offsets(self._names, offsets, owner), generation
-        )
-        try:
-            # If a broker stops meanwhile, it may never return.
-            call_or_abandon(lambda: send(TRANSACTION_TIMEOUT_S), TRANSACTION_TIMEOUT_S + 1)
-        except KafkaException as failure:
-            if error_of(failure).code() in _GROUP_MOVED_ON:
-                return False
-            raise
-        return True
 
     @_may_fail
     def commit(self) -> None:

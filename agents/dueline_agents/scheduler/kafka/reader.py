@@ -9,13 +9,13 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from dueline._kafka import KafkaClients, close_consumer, denial, take_messages, traceparent_of
 from dueline.core import Gap, Record
-from dueline_agents.scheduler.ports import Fetched
+from dueline_agents.scheduler.ports import Fetched, FetchedRows
 
 _LOOK_UP_S: Final = 0.5
 
 
-class ConfluentReader:
-    """The `Reader` port, on a consumer that is assigned its partitions by hand."""
+class _AssignedConsumer:
+    """A consumer that is assigned its partitions by hand."""
 
     def __init__(self, clients: KafkaClients, topic: str, fetch_wait_ms: int) -> None:
         self._topic = topic
@@ -37,6 +37,24 @@ class ConfluentReader:
         if self._starts.pop(number, None) is not None:
             self._consumer.incremental_unassign([TopicPartition(self._topic, number)])
 
+    def known_end(self, number: int) -> int:
+        return self._consumer.get_watermark_offsets(TopicPartition(self._topic, number), cached=True)[1]
+
+    def close(self) -> None:
+        close_consumer(self._consumer)
+
+    def _look_up(self) -> None:
+        """librdkafka would leave a partition that it has not heard of until its next scan, a second later."""
+        with contextlib.suppress(KafkaException):
+            self._size = len(self._consumer.list_topics(self._topic, _LOOK_UP_S).topics[self._topic].partitions)
+
+    def _cause(self, error: KafkaError) -> str:
+        return str(denial(error, f"the topic {self._topic}") or error.str())
+
+
+class ConfluentReader(_AssignedConsumer):
+    """The `Reader` port."""
+
     def read(self, count_max: int, bytes_max: int, timeout_ms: int) -> list[Fetched]:
         fetched: dict[int, Fetched] = {}
         cut_short = set()
@@ -48,12 +66,6 @@ class ConfluentReader:
                 if not self._add(fetched.setdefault(number, Fetched(number)), run):
                     cut_short.add(number)
         return list(fetched.values())
-
-    def known_end(self, number: int) -> int:
-        return self._consumer.get_watermark_offsets(TopicPartition(self._topic, number), cached=True)[1]
-
-    def close(self) -> None:
-        close_consumer(self._consumer)
 
     def _add(self, fetched: Fetched, messages: Iterable[Message]) -> bool:
         """False if what was fetched after these must be dropped."""
@@ -74,11 +86,30 @@ class ConfluentReader:
                 append(Gap(following, error.str()))
                 return False
             else:
-                fetched.error = str(denial(error, f"the topic {self._topic}") or error.str())
+                fetched.error = self._cause(error)
                 fetched.is_position_lost |= error.code() == KafkaError._AUTO_OFFSET_RESET
         return True
 
-    def _look_up(self) -> None:
-        """librdkafka would leave a partition that it has not heard of until its next scan, a second later."""
-        with contextlib.suppress(KafkaException):
-            self._size = len(self._consumer.list_topics(self._topic, _LOOK_UP_S).topics[self._topic].partitions)
+
+class ConfluentChangelogReader(_AssignedConsumer):
+    """The `ChangelogReader` port."""
+
+    def read(self, count_max: int, bytes_max: int) -> list[FetchedRows]:
+        fetched: dict[int, FetchedRows] = {}
+        messages = take_messages(self._consumer, 0, count_max, bytes_max) if self._starts else ()
+        for number, run in groupby(messages, Message.partition):
+            if number is not None and number in self._starts:
+                self._add(fetched.setdefault(number, FetchedRows(number)), run)
+        return list(fetched.values())
+
+    def _add(self, fetched: FetchedRows, messages: Iterable[Message]) -> None:
+        rows, last = fetched.rows, None
+        for message in messages:
+            if (error := message.error()) is None:
+                rows[message.key() or b""], last, fetched.end = message.value(), message, None
+            elif error.code() == KafkaError._PARTITION_EOF:
+                fetched.end = message.offset()
+            else:
+                fetched.error = self._cause(error)
+        if last is not None:
+            fetched.rows_end = (last.offset() or 0) + 1

@@ -26,5 +26,8 @@ class ConfluentTickSender:
     def poll(self) -> None:
         self._producer.poll(0)
 
+    def flush(self, timeout_s: float) -> None:
+        self._producer.flush(timeout_s)
+
     def close(self) -> None:
         self._producer.purge()

@@ -22,6 +22,7 @@ class ActivePartition:
     clock: Clock
     broker_clock: BrokerClock
     changelog_id: str
+    changelog_end: int
     committed_offset: int
     """How far the commands have been applied, as of the last transaction."""
     _misrouted: int = 0
@@ -49,6 +50,7 @@ class ActivePartition:
         output = self.driver.unsaved
         assert output is not None
         self.committed_offset = output.next_offset
+        self.changelog_end = changelog_offset + 1  # The marker that commits the transaction takes an offset.
         self._count_misrouted(output.misrouted)
         position = ChangelogPosition(self.changelog_id, changelog_offset, self.clock.wall_ms())
         self.driver.save(position.as_writes(), self.present_ms())

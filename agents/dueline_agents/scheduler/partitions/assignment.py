@@ -1,112 +1,169 @@
-"""Which partitions this agent holds, from the group's assignment until they are running."""
+"""Makes an agent's partitions follow their placement."""
 
 import logging
+from collections.abc import Collection
+
+from msgspec.structs import replace
 
 from dueline._telemetry.metrics import SchedulerMetrics
+from dueline.settings import Settings
 from dueline_agents.scheduler.partitions.cycle import BACKGROUND_WAIT_MS, IDLE_WAIT_MS, ActivePartitions
 from dueline_agents.scheduler.partitions.metrics import MetricsRecorder
-from dueline_agents.scheduler.ports import Kafka, Machine
-from dueline_agents.scheduler.recovery import Recovery, Restore
+from dueline_agents.scheduler.placement import Membership, Placement, place
+from dueline_agents.scheduler.ports import Machine
+from dueline_agents.scheduler.recovery import Standbys, UnusedStores
+from dueline_topics.messages.presence import Presence, holders
 
 log = logging.getLogger("dueline.scheduler")
 
 
 class Assignment:
-    """Follows the group. Each partition that it is given is either in `recovery` or among the active `partitions`."""
+    """A partition is first followed as a standby. Once warm it may be held, and then it is taken over and run."""
 
     def __init__(
         self,
+        settings: Settings,
         machine: Machine,
-        kafka: Kafka,
-        recovery: Recovery,
+        membership: Membership,
+        standbys: Standbys,
         partitions: ActivePartitions,
         metrics: MetricsRecorder | None,
     ) -> None:
+        self._standbys_wanted = settings.standbys
         self._machine = machine
-        self._recovery = recovery
+        self._name = machine.agent_name
+        self._membership = membership
+        self._standbys = standbys
         self._partitions = partitions
         self._metrics = metrics
-        self._idle_since_ms: dict[int, int] = {}
-        """For each partition that it holds, when that last stopped running."""
-        self._is_member = self._may_start = self._has_left = False
-        self.group = kafka.join(self)
+        self._stores = UnusedStores(machine.disk, machine.clock)
+        self._holds: dict[int, int] = {}
+        self._placements: dict[int, Placement] = {}
+        self._placed_for: list[tuple[str, int]] = []
+        self._awaited_since_ms: dict[int, int] = {}
+        """The partitions that wait for this agent to run them."""
+        self._has_warmed_up = False
 
-    def poll(self, *, may_start: bool) -> int:
-        """Follows rebalances, and advances recoveries if it `may_start`. Returns when it must be called again."""
-        self._may_start, now_ms = may_start, self._machine.clock.monotonic_ms()
-        for number, error in self._partitions.take_failed().items():
-            self._idle_since_ms[number] = now_ms
-            self._recovery.begin(number) if error is None else self._recovery.rebuild(number, error)
-        self.group.poll()
-        has_more = may_start and self._recovery.step()
-        if may_start and self._partitions.can_start(self._idle_since_ms) and (restores := self._recovery.restored()):
-            has_more |= self._start(restores)
-        if self._metrics:
-            self._metrics.count_partitions(len(self._partitions), len(self._idle_since_ms) - len(self._partitions))
-        return now_ms + (0 if has_more else BACKGROUND_WAIT_MS if self._recovery.is_busy else IDLE_WAIT_MS)
+    def poll(self) -> int:
+        """Call it between cycles, while no transaction of this agent can be open. Returns when to call it again."""
+        now_ms, others = self._machine.clock.monotonic_ms(), self._membership.roster.alive()
+        has_failed = self._take_in_failures()
+        self._place(others)
+        held_by_others = holders(others)
+        released = self._settle_holds(held_by_others)
+        copies = {number for number, each in self._placements.items() if self._name in each.copies}
+        self._announce(copies, is_urgent=has_failed)
+        for number in released:  # Only now, so that a successor need not wait for a store to flush.
+            self._partitions.stop(number)
+        self._machine.share_memory(len(copies))
+        running = self._partitions.numbers()
+        self._awaited_since_ms = {
+            number: self._awaited_since_ms.get(number, now_ms)
+            for number, each in self._placements.items()
+            if each.runner == self._name and number not in running
+        }
+        has_more = self._standbys.step(copies - running, self._to_take_over(held_by_others), len(running))
+        has_more |= self._start_ready()
+        self._stores.step(copies, held_by_others)
+        self._note_progress(others)
+        is_waiting = self._awaited_since_ms or self._standbys.is_busy or not self._placements
+        return now_ms + (0 if has_more else BACKGROUND_WAIT_MS if is_waiting else IDLE_WAIT_MS)
 
     def why_not_ready(self) -> str | None:
-        """A spare, which holds no partition, is ready."""
-        if not (self._is_member and self._may_start):
+        """A rolling restart must not go on to the next agent before this one could take that one's partitions."""
+        if not self._placements:
             return "it is waiting for Kafka"
-        return "it is recovering partitions" if len(self._partitions) < len(self._idle_since_ms) else None
+        if self._awaited_since_ms:
+            return "it is recovering partitions"
+        return None if self._has_warmed_up else "its standbys are catching up"
 
-    def leave(self) -> None:
-        """The stores are closed only afterwards, so that a successor need not wait for them to flush."""
-        if self.group.generation() is not None:  # An expelled member's commit would wait for as long as Kafka is away.
-            self._unclaim(list(self._idle_since_ms))
-        self._has_left = True
-        self.group.leave()
+    def on_leaving(self, *, has_lapsed: bool) -> None:
+        if self._holds and has_lapsed:
+            log.warning("Lost %s: this agent was out of touch with Kafka for too long", _listed(self._holds))
+        elif self._holds:
+            log.info("Handed over %s", _listed(self._holds))
 
-    def on_assigned(self, numbers: list[int]) -> None:
-        self._is_member = True
-        self._idle_since_ms |= dict.fromkeys(numbers, self._machine.clock.monotonic_ms())
-        self._budget = self._machine.share_memory(len(self._idle_since_ms))
-        for number in numbers:
-            self._recovery.begin(number)
-        if not self._idle_since_ms:
-            log.info("Standing by: the group has no partition for this agent")
+    def _take_in_failures(self) -> bool:
+        """After a failed transaction it goes on holding a partition. Without its store, a standby is better placed."""
+        failed = self._partitions.take_failed()
+        for number, error in failed.items():
+            if error is not None:
+                del self._holds[number]
+                self._standbys.rebuild(number, error)
+        return bool(failed)
 
-    def on_revoked(self, numbers: list[int]) -> None:
-        if not self._has_left:
-            self._unclaim(numbers)
-            self._drop(numbers)
-        if numbers:
-            log.info("Handed over %s", _listed(numbers))
+    def _place(self, others: list[Presence]) -> None:
+        """Nothing is decided before the agent has read the log up to its own first beat, and so knows who is there."""
+        agents = [self._membership.presence, *others]
+        versions = [(each.life, each.serial) for each in agents]
+        if versions != self._placed_for and self._membership.roster.echoed_serial is not None:
+            self._placements, self._placed_for = place(agents, self._standbys_wanted), versions
 
-    def on_lost(self, numbers: list[int]) -> None:
-        self._is_member = False
-        if not self._has_left:
-            self._drop(numbers)
-        if numbers:
-            log.warning("Lost %s: this agent was out of touch with Kafka for too long", _listed(numbers))
+    def _settle_holds(self, held_by_others: Collection[int]) -> list[int]:
+        """Returns the partitions that it has let go. It takes none that a live agent has yet to let go."""
+        mine = {number for number, each in self._placements.items() if each.runner == self._name}
+        if released := sorted(self._holds.keys() - mine):
+            log.info("Handed over %s", _listed(released))
+        free = mine.intersection(self._standbys.warm()).difference(held_by_others)
+        self._holds = dict.fromkeys(sorted(free), self._membership.next_offset) | {
+            number: term for number, term in self._holds.items() if number in mine
+        }
+        return released
 
-    def _start(self, restores: list[Restore]) -> bool:
-        """Claims them in the group's offsets first, so that a successor knows whom to fence. False if it cannot."""
-        offsets = {each.number: each.checkpoint.next_offset for each in restores if each.checkpoint}
-        if not self.group.commit(offsets, self._machine.agent_name):
-            return False
-        for restore in restores:
-            self._recovery.release(restore.number)
-            self._partitions.start(restore, self._budget)
-            idle_ms = self._machine.clock.monotonic_ms() - self._idle_since_ms[restore.number]
+    def _announce(self, copies: set[int], *, is_urgent: bool) -> None:
+        follows = sorted(copies - self._holds.keys())
+        presence = replace(
+            self._membership.presence,
+            holds=dict(self._holds),
+            follows=follows,
+            warm=[number for number in self._standbys.warm() if number in follows],
+            stored=self._stores.stored(),
+            lags={number: lag for number, lag in self._standbys.lags().items() if number in follows},
+        )
+        self._membership.announce(presence, is_urgent=is_urgent)
+
+    def _to_take_over(self, held_by_others: Collection[int]) -> dict[int, set[str]]:
+        """Only on fresh news. Otherwise an agent that cannot hear the others could fence its successor for ever."""
+        numbers = self._holds.keys() - self._partitions.numbers() - set(held_by_others)
+        if not (numbers and self._partitions.can_start(numbers)):
+            return {}
+        is_in_touch = self._membership.has_heard_all
+        return {
+            number: self._membership.roster.dead_holders(number)
+            for number in numbers
+            if is_in_touch or self._standbys.is_taking_over(number)
+        }
+
+    def _start_ready(self) -> bool:
+        ready = self._standbys.take_ready()
+        for standby in ready:
+            self._partitions.start(standby)
+            idle_ms = self._machine.clock.monotonic_ms() - self._awaited_since_ms.pop(standby.number)
             SchedulerMetrics().recovery_time.observe(idle_ms / 1000)
-        SchedulerMetrics().restored.inc(rows := sum(restore.rows for restore in restores))
-        log.info("Running %s, after reading %s changelog rows", _listed(sorted(offsets)), f"{rows:,}")
-        return True
+        if ready:
+            rows = sum(each.rows for each in ready)
+            log.info(
+                "Running %s, after reading %s changelog rows", _listed([each.number for each in ready]), f"{rows:,}"
+            )
+        return bool(ready)
 
-    def _unclaim(self, numbers: list[int]) -> None:
-        """A running partition has no open transaction here, so its successor need not fence this agent."""
-        if offsets := self._partitions.committed_offsets(numbers):
-            self.group.commit(offsets, "")
+    def _note_progress(self, others: list[Presence]) -> None:
+        me = self._membership.presence
+        is_placed = bool(self._placements) and not (me.is_cut_off and others)
+        if (
+            is_placed
+            and me.warm == me.follows
+            and self._placed_for[0] == (me.life, me.serial)
+            and not self._has_warmed_up
+        ):
+            self._has_warmed_up = True
+            if me.follows:
+                log.info("Standing by for %s", _listed(me.follows))
+            elif not me.holds:
+                log.info("Standing by: there is no partition for this agent")
+        if self._metrics:
+            self._metrics.count_partitions(len(self._partitions), len(self._awaited_since_ms), me, others)
 
-    def _drop(self, numbers: list[int]) -> None:
-        for number in numbers:
-            self._partitions.stop(number)
-            self._recovery.abandon(number)
-            self._idle_since_ms.pop(number, None)
-        self._budget = self._machine.share_memory(len(self._idle_since_ms))
 
-
-def _listed(numbers: list[int]) -> str:
-    return f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+def _listed(numbers: Collection[int]) -> str:
+    return f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, sorted(numbers)))}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Final
 
-from dueline.core import Budget, CycleOutput, Driver
+from dueline.core import CycleOutput, Driver
 from dueline.settings import Settings
 from dueline_agents.scheduler.partitions.active_partition import ActivePartition
 from dueline_agents.scheduler.partitions.broker_clock import BrokerClock
@@ -14,7 +14,7 @@ from dueline_agents.scheduler.partitions.metrics import MetricsRecorder
 from dueline_agents.scheduler.partitions.ticker import Ticker
 from dueline_agents.scheduler.ports import Fetched, Kafka, Machine, StoreError, TransactionFailed
 from dueline_agents.scheduler.publisher import Publication
-from dueline_agents.scheduler.recovery import Restore
+from dueline_agents.scheduler.recovery import Standby
 from dueline_agents.scheduler.topics import OutputTopics
 from dueline_topics.limits import MIB
 
@@ -23,7 +23,9 @@ _COMMAND_BYTES_PER_CYCLE_MAX: Final = 8 * MIB
 _CHANGES_PER_TRANSACTION_MAX: Final = 8_000
 _BYTES_PER_TRANSACTION_MAX: Final = 8 * MIB
 
-# How soon the loop notices a rebalance or a signal, and the end of work in the background.
+_REPORT_OFFSETS_MS: Final = 200
+
+# How soon the loop notices the other agents or a signal, and the end of work in the background.
 IDLE_WAIT_MS: Final = 100
 BACKGROUND_WAIT_MS: Final = 5
 # After a commit, this lets every partition's tick come back for the next transaction, and lets the broker finish the
@@ -50,9 +52,15 @@ class ActivePartitions:
         self._running: OrderedDict[int, ActivePartition] = OrderedDict()
         self._failed: dict[int, StoreError | None] = {}
         self._committed_at_ms = 0
+        self._offsets = kafka.offsets()
+        self._unreported: dict[int, int] = {}
+        self._report_at_ms = 0
 
     def __len__(self) -> int:
         return len(self._running)
+
+    def numbers(self) -> set[int]:
+        return set(self._running)
 
     def fetch(self, until_ms: int) -> list[Fetched]:
         """Waits for commands, and reads as many as one cycle may hold."""
@@ -85,7 +93,7 @@ class ActivePartitions:
                 break
             self._running.move_to_end(number)
             if output := self._step_one(active):
-                yield Publication(number, output, active.record_timestamp())
+                yield Publication(number, output, active.changelog_end, active.record_timestamp())
                 changes += output.changes
                 size_bytes += output.size_bytes
         for active in self._running.values():
@@ -101,6 +109,9 @@ class ActivePartitions:
                 active.save(offset)
             except StoreError as error:
                 self._fail(number, error)
+            self._unreported[number] = active.committed_offset
+        if self._clock.monotonic_ms() >= self._report_at_ms:
+            self._report_offsets()
 
     def tick(self) -> int:
         """Sends the ticks that are needed, and reads ahead of the timers. Returns when the next cycle must begin."""
@@ -128,23 +139,24 @@ class ActivePartitions:
         self._broker_clock.ask(numbers)
         return False
 
-    def start(self, restore: Restore, budget: Budget) -> None:
-        number, store, checkpoint = restore.number, restore.store, restore.checkpoint
+    def start(self, standby: Standby) -> None:
+        number, checkpoint, takeover = standby.number, standby.checkpoint, standby.takeover
         assert checkpoint is not None
+        assert takeover is not None
         token, seek = self._machine.new_token(), partial(self._commands.start, number)
-        driver = Driver(number, store, checkpoint, self._policy, budget, self._topics, token, seek)
-        ticker = (
-            None if self._policy.manual_clock else Ticker(self._ticks, driver.partition, restore.takeover.topic_size)
-        )
+        driver = Driver(number, standby.replica, checkpoint, self._policy, self._topics, token, seek)
         self._running[number] = ActivePartition(
-            driver, store, ticker, self._clock, self._broker_clock, restore.position.topic_id, checkpoint.next_offset
+            driver=driver,
+            store=standby.store,
+            ticker=None if self._policy.manual_clock else Ticker(self._ticks, driver.partition, takeover.topic_size),
+            clock=self._clock,
+            broker_clock=self._broker_clock,
+            changelog_id=standby.position.topic_id,
+            changelog_end=standby.position.next_offset,
+            committed_offset=checkpoint.next_offset,
         )
         self._topics.require(checkpoint.layout.count if checkpoint.layout else 1)
         self._commands.start(number, checkpoint.next_offset)
-
-    def committed_offsets(self, numbers: Iterable[int]) -> dict[int, int]:
-        """Of those among them that are running."""
-        return {number: self._running[number].committed_offset for number in numbers if number in self._running}
 
     def stop(self, number: int) -> None:
         """Drops all that is in memory for the partition."""
@@ -168,12 +180,19 @@ class ActivePartitions:
         return failed
 
     def close(self) -> None:
+        self._report_offsets()
         for number in list(self._running):
             self.stop(number)
+        self._offsets.close()
         self._commands.close()
         self._ticks.close()
         if self._metrics:
             self._metrics.clear()
+
+    def _report_offsets(self) -> None:
+        if self._unreported:
+            self._offsets.commit(self._unreported)
+            self._unreported, self._report_at_ms = {}, self._clock.monotonic_ms() + _REPORT_OFFSETS_MS
 
     def _receive(self, fetched: Fetched) -> None:
         if fetched.is_position_lost:

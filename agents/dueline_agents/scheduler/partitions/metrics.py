@@ -13,6 +13,7 @@ from dueline_agents.scheduler.partitions.active_partition import ActivePartition
 from dueline_agents.scheduler.ports import Clock, Reader, StoreError
 from dueline_topics import State
 from dueline_topics.messages import Change, QueueReport
+from dueline_topics.messages.presence import Presence, without_standby
 
 _SAMPLE_MS: Final = 2_000
 # Any writer of commands can make up a queue's name.
@@ -47,8 +48,11 @@ class MetricsRecorder:
         if output.executions or any(change == Change.STARTED for _, change, _, _ in output.tally):
             self._count_lateness(output, now_ms)
 
-    def count_partitions(self, running: int, recovering: int) -> None:
-        self._metrics.partitions.values = {("running",): running, ("recovering",): recovering}
+    def count_partitions(self, running: int, recovering: int, me: Presence, others: list[Presence]) -> None:
+        metrics = self._metrics
+        metrics.partitions.values = {("running",): running, ("recovering",): recovering, ("standby",): len(me.warm)}
+        metrics.standby_lag.values = {(str(number),): lag for number, lag in me.lags.items()}
+        metrics.without_standby.values = {(): len(me.holds.keys() & without_standby([me, *others]))}
 
     def sample(self, running: Mapping[int, ActivePartition], commands: Reader) -> None:
         """Call it with commands in the inboxes, since their age is the lag."""
@@ -73,9 +77,16 @@ class MetricsRecorder:
             self._sample_queues([each for part in reports for each in part or ()], now_ms)
 
     def clear(self) -> None:
-        """Out of its group, an agent has no partitions, and its last samples would hide that."""
+        """Out of touch with Kafka, an agent has no partitions, and its last samples would hide that."""
         metrics = self._metrics
-        for gauge in (metrics.partitions, metrics.layout, metrics.lag, metrics.lag_time):
+        for gauge in (
+            metrics.partitions,
+            metrics.layout,
+            metrics.lag,
+            metrics.lag_time,
+            metrics.standby_lag,
+            metrics.without_standby,
+        ):
             gauge.values = {}
         self._sample_queues([], 0)
 

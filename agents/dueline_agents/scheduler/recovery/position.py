@@ -6,7 +6,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from dueline.core import Table, Writes
 from dueline_agents.scheduler.ports import StoreError
-from dueline_agents.scheduler.recovery.takeover import Takeover
+from dueline_agents.scheduler.recovery.survey import Survey
 
 _KEY: Final = b"!"
 
@@ -28,16 +28,16 @@ class ChangelogPosition(Struct, array_like=True, frozen=True):
     def as_writes(self) -> Writes:
         return {_KEY: msgpack.encode(self)}
 
-    def is_stale(self, takeover: Takeover, wall_ms: int) -> bool:
+    def is_stale(self, survey: Survey, wall_ms: int) -> bool:
         """Whether deletions that the store has not seen may have been compacted away."""
-        return wall_ms - self.complete_at_ms > takeover.tombstone_retention_ms
+        return wall_ms - self.complete_at_ms > survey.tombstone_retention_ms
 
-    def flaw(self, takeover: Takeover, wall_ms: int) -> str | None:
+    def flaw(self, survey: Survey, wall_ms: int) -> str | None:
         """Why a store at this position cannot be brought up to date."""
-        if self.topic_id != takeover.changelog.topic_id:
+        if self.topic_id != survey.changelog.topic_id:
             return "belongs to another topic"
-        if self.is_stale(takeover, wall_ms):
+        if self.is_stale(survey, wall_ms):
             return "is older than the changelog's tombstones, so it may hold tasks that have ended"
-        if not takeover.changelog.start <= self.next_offset <= takeover.changelog.end:
+        if not survey.changelog.start <= self.next_offset <= survey.changelog.end:
             return "is at an offset that the changelog does not have"
         return None

@@ -4,15 +4,15 @@ import logging
 
 from dueline.core import Checkpoint
 from dueline.errors import ConfigError
-from dueline_agents.scheduler.recovery.takeover import Takeover
+from dueline_agents.scheduler.recovery.survey import Survey
 
 log = logging.getLogger("dueline.scheduler")
 
 
-def first_offset(number: int, takeover: Takeover, applied_offset: int, lost_changelog: str) -> int:
+def first_offset(number: int, survey: Survey, applied_offset: int, lost_changelog: str) -> int:
     """Where a partition whose changelog is empty begins. If it has run before, the operator must have chosen."""
-    if applied_offset <= takeover.commands.start or lost_changelog == "replay":
-        return takeover.commands.start
+    if applied_offset <= survey.commands.start or lost_changelog == "replay":
+        return survey.commands.start
     if lost_changelog == "skip":
         return applied_offset
     raise ConfigError(
@@ -23,17 +23,17 @@ def first_offset(number: int, takeover: Takeover, applied_offset: int, lost_chan
 
 
 def resume_point(
-    number: int, checkpoint: Checkpoint | None, takeover: Takeover, applied_offset: int, lost_changelog: str
+    number: int, checkpoint: Checkpoint | None, survey: Survey, applied_offset: int, lost_changelog: str
 ) -> Checkpoint:
     """The stored checkpoint, fitted to the log. The group's offset is no substitute: it can be reported missing."""
-    commands = takeover.commands
+    commands = survey.commands
     if checkpoint is None:
-        checkpoint = Checkpoint(commands.topic_id, first_offset(number, takeover, applied_offset, lost_changelog))
+        checkpoint = Checkpoint(commands.topic_id, first_offset(number, survey, applied_offset, lost_changelog))
         if applied_offset > commands.start:
             log.error("Partition %d has lost its changelog, and goes on at offset %d", number, checkpoint.next_offset)
         elif commands.start > 0:
             log.error("COMMANDS LOST: those before offset %d of partition %d have expired", commands.start, number)
-    if checkpoint.layout and checkpoint.layout.count > takeover.topic_size:
+    if checkpoint.layout and checkpoint.layout.count > survey.topic_size:
         raise ConfigError(f"tasks are stored for {checkpoint.layout.count} partitions; grow the command topic to that")
     if checkpoint.commands_topic_id != commands.topic_id:
         log.error("The command topic was replaced. Partition %d keeps its tasks and reads it from the start", number)

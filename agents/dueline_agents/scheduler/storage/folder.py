@@ -1,4 +1,4 @@
-"""An agent's state folder: its identity, and a store for each partition that it has held."""
+"""An agent's state folder: its identity, and a store for each partition that it runs or stands by for."""
 
 import logging
 import uuid
@@ -43,6 +43,11 @@ class StateFolder:
 
     def store_path(self, partition: int) -> Path:
         return self.path / f"{self._namespace}-{partition}"
+
+    def stored(self) -> list[int]:
+        """The partitions that it has a store of."""
+        endings = (each.name.removeprefix(f"{self._namespace}-") for each in self.path.glob(f"{self._namespace}-*"))
+        return sorted(int(each) for each in endings if each.isdecimal())
 
     def close(self) -> None:
         self._lock.close()

@@ -122,6 +122,9 @@ class RocksDisk:
     def __str__(self) -> str:
         return str(self._folder.path)
 
+    def stored(self) -> list[int]:
+        return self._folder.stored()
+
     def open(self, number: int) -> RocksStore:
         return RocksStore(self._folder.store_path(number), self._options)
 

@@ -1,0 +1,69 @@
+"""Which other agents are alive, judged from the topic of presences alone."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from dueline_topics.messages.presence import BEAT_MS, LONG_GONE_MS, Presence
+
+# A longer pause between an agent's own beats is its own fault or Kafka's, and says nothing of the others.
+_GAP_MS_MAX: Final = 2 * BEAT_MS
+# By then Kafka has aborted a dead agent's transaction, so nobody need fence it.
+_FORGET_MS: Final = 60_000
+
+
+@dataclass(slots=True)
+class _Heard:
+    """An agent's last presence, and for how long it has been silent while this one was not."""
+
+    presence: Presence
+    appended_ms: int
+    silent_ms: int = 0
+
+
+class Roster:
+    """An agent counts as dead once the log shows this one beating for `patience_ms`, and that one silent.
+
+    So an agent that was itself frozen, or cut off, or behind with its reading, suspects nobody for it.
+    """
+
+    def __init__(self, agent: str, life: str, patience_ms: int) -> None:
+        self.echoed_serial: int | None = None
+        """That of this agent's own latest presence in the log. All that came before it has been heard too."""
+        self._agent = agent
+        self._life = life
+        self._patience_ms = patience_ms
+        self._others: dict[str, _Heard] = {}
+        self._echoed_ms: int | None = None
+
+    def hear(self, presence: Presence, appended_ms: int) -> bool:
+        """Takes the log's next record. True if it is this agent's own."""
+        if presence.agent != self._agent:
+            last = heard.presence if (heard := self._others.get(presence.agent)) else presence
+            is_overtaken = last.life == presence.life and last.serial > presence.serial
+            self._others[presence.agent] = _Heard(last if is_overtaken else presence, appended_ms)
+        elif presence.life == self._life:
+            self.echoed_serial = max(self.echoed_serial or 0, presence.serial)
+            self._count_silence(appended_ms)
+            return True
+        return False
+
+    def alive(self) -> list[Presence]:
+        return [each.presence for each in self._others.values() if not (self._is_dead(each) or each.presence.has_left)]
+
+    def dead_holders(self, number: int) -> set[str]:
+        """The agents that fell silent with this partition, perhaps within a transaction."""
+        return {name for name, each in self._others.items() if self._is_dead(each) and number in each.presence.holds}
+
+    def _is_dead(self, heard: _Heard) -> bool:
+        return heard.silent_ms >= self._patience_ms
+
+    def _count_silence(self, now_ms: int) -> None:
+        for name, heard in list(self._others.items()):
+            since_ms = now_ms - heard.appended_ms
+            if self._echoed_ms is not None:
+                heard.silent_ms += max(0, min(since_ms, now_ms - self._echoed_ms, _GAP_MS_MAX))
+            elif since_ms > max(LONG_GONE_MS, self._patience_ms):
+                heard.silent_ms = since_ms
+            if heard.silent_ms > self._patience_ms + _FORGET_MS:
+                del self._others[name]
+        self._echoed_ms = now_ms

@@ -1,0 +1,41 @@
+from dueline_agents.scheduler.placement.roster import Roster
+from dueline_topics.messages.presence import Presence
+
+ME, OTHER = Presence("me", life="now"), Presence("other", life="theirs", serial=5, holds={3: 1})
+
+
+def roster_after(*records):
+    roster = Roster("me", "now", patience_ms=1_000)
+    for presence, times_ms in records:
+        for at_ms in times_ms:
+            roster.hear(presence, at_ms)
+    return roster
+
+
+def test_an_agent_is_dead_once_this_one_has_shown_life_for_a_second_and_it_has_not():
+    assert roster_after((ME, [0]), (OTHER, [100]), (ME, range(200, 1_001, 200))).alive() == [OTHER]
+    roster = roster_after((ME, [0]), (OTHER, [100]), (ME, range(200, 1_201, 200)))
+    assert (roster.alive(), roster.dead_holders(3), roster.dead_holders(0)) == ([], {"other"}, set())
+
+
+def test_a_pause_of_the_broker_or_of_this_agent_kills_nobody():
+    assert roster_after((ME, [0]), (OTHER, [100]), (ME, [30_000] * 20 + [30_200])).alive() == [OTHER]
+
+
+def test_an_agent_that_joins_waits_only_for_those_that_were_heard_of_lately():
+    assert [roster_after((OTHER, [0]), (ME, [at_ms])).alive() for at_ms in (5_000, 20_000)] == [[OTHER], []]
+
+
+def test_the_beats_of_this_agents_earlier_life_count_for_nothing():
+    roster = roster_after((OTHER, [0]), (Presence("me", life="earlier"), range(200, 5_000, 200)))
+    assert (roster.alive(), roster.echoed_serial) == ([OTHER], None)
+
+
+def test_a_record_that_was_overtaken_changes_nothing_but_a_new_life_does():
+    late, reborn = Presence("other", life="theirs", serial=4), Presence("other", life="next", serial=1)
+    assert [roster_after((OTHER, [0]), (each, [1])).alive() for each in (late, reborn)] == [[OTHER], [reborn]]
+
+
+def test_an_agent_that_has_left_is_gone_at_once_and_needs_no_fence():
+    roster = roster_after((OTHER, [0]), (Presence("other", life="theirs", serial=6, has_left=True), [1]))
+    assert (roster.alive(), roster.dead_holders(3)) == ([], set())
