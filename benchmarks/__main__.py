@@ -8,6 +8,7 @@ from benchmarks import (
     api_scenarios,
     app_scenarios,
     command_scenarios,
+    failover_scenarios,
     load_scenarios,
     operating_scenarios,
     scaling_scenarios,
@@ -32,6 +33,7 @@ SCENARIOS = {
         slot_scenarios,
         worker_load_scenarios,
         scaling_scenarios,
+        failover_scenarios,
         schedule_scenarios,
         target_scenarios,
         api_scenarios,
@@ -47,10 +49,11 @@ SCENARIOS = {
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)))
 @click.option("--runs", default=3, show_default=True, type=click.IntRange(1))
+@click.option("--slow-jit", is_flag=True, help="Leave the broker's optimizing compiler off, as `dueline dev` does.")
 @cold_option
-def main(names, runs, is_cold):
+def main(names, runs, slow_jit, is_cold):
     """Run it on a machine that is doing nothing else."""
-    with warm_broker(is_cold) as (broker, folder):
+    with warm_broker(is_cold, slow_jit) as (broker, folder):
 
         def run(scenario):
             with Rig(broker.address, folder, broker) as rig:

@@ -11,6 +11,7 @@ from tests.support.distance import ProxiedBroker
 
 # Unlike the local broker's own options, these leave Java's optimizing compiler on, as it is in production.
 JAVA_OPTIONS = ("-Xms2g", "-Xmx2g", "-Xmn1g", "-XX:+UseSerialGC", "-XX:MaxTenuringThreshold=1", "-XX:+AlwaysPreTouch")
+_SLOW_JIT = ("-XX:TieredStopAtLevel=1",)
 
 cold_option = click.option(
     "--cold", "is_cold", is_flag=True, help="Skip the warm-up, to try things rather than measure."
@@ -18,11 +19,11 @@ cold_option = click.option(
 
 
 @contextlib.contextmanager
-def warm_broker(is_cold=False):
+def warm_broker(is_cold=False, slow_jit=False):
     """Yields it and its folder, once the compiler has had both large and small transactions to learn from."""
     with (
         tempfile.TemporaryDirectory(prefix="dueline-bench-") as scratch,
-        ProxiedBroker(Path(scratch), java_options=JAVA_OPTIONS) as broker,
+        ProxiedBroker(Path(scratch), java_options=JAVA_OPTIONS + _SLOW_JIT * slow_jit) as broker,
     ):
         if not is_cold:
             _warm_up(broker, Path(scratch))

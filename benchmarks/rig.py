@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 from confluent_kafka import Consumer, Producer
@@ -86,10 +87,13 @@ class Rig(contextlib.ExitStack):
         self.callback(server.kill)
         return server
 
-    def start_agent(self, name=None, *flags, is_far=False):
+    def launch_agent(self, name=None, *flags, is_far=False):
         log = f"agent-{next(self._numbers)}"
         command = self.command("scheduler", "--state-dir", self.folder / (name or log), *flags, is_far=is_far)
-        return self.serve(log, command).await_log("Running")
+        return self.serve(log, command)
+
+    def start_agent(self, *words, is_far=False):
+        return self.launch_agent(*words, is_far=is_far).await_log("Running")
 
     def launch_worker(self, *flags, is_far=False):
         command = self.command("worker", "benchmarks.handlers:app", *flags, is_far=is_far)
@@ -226,6 +230,14 @@ def steady(rig, rate, is_over, **options):
         sent += owed
         arrivals.read(0.002)
     return arrivals.await_all(sent)
+
+
+def beside_steady_load(rig, work, rate=1_000, **options):
+    """Returns what `work` does, and the lateness of the tasks that were scheduled meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        lateness_ms = steady(rig, rate, lambda _: working.done(), **options)
+    return working.result(), lateness_ms
 
 
 def resident_mib(server):

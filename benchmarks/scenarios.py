@@ -62,13 +62,6 @@ def lateness_beside_intake(rig):
     }
 
 
-def failover(rig):
-    agents = [rig.start_agent() for _ in range(3)]
-    rig.await_applied()
-    threading.Timer(5, agents[0].kill).start()
-    return {"worst lateness, s": max(steady(rig, 1_000, lambda seconds: seconds >= 15)) / 1000}
-
-
 def memory(rig, count=1_000_000):
     agent = rig.start_agent()
     arrivals = rig.arrivals()
@@ -120,4 +113,4 @@ def in_memory(_rig):
     return {"10,000 calls, ms": small_ms, "100,000 calls, ms": large_ms, "ratio": large_ms / small_ms}
 
 
-SCENARIOS = (client_intake, first_call, lateness, lateness_beside_intake, memory, failover, in_memory)
+SCENARIOS = (client_intake, first_call, lateness, lateness_beside_intake, memory, in_memory)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AclOperation, ConfigResource, MemberDescription, OffsetSpec, ResourceType
+from confluent_kafka.admin import AclOperation, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from dueline._kafka import KafkaClients, error_of, failure_of
@@ -17,8 +17,6 @@ from dueline.settings import Settings
 from dueline_topics.provisioning import REPLICAS, TopicSpec, topic_specs
 
 _REQUEST_S: Final = 10.0
-# A new cluster makes its groups' coordinator only when it is first asked for one, and that request gets no answer.
-_FIRST_REQUEST_S: Final = 1.5
 _SPREAD_S: Final = 15.0
 _KAFKAS_DEFAULTS: Final = {
     "delete.retention.ms": 86_400_000,
@@ -112,17 +110,6 @@ class Cluster:
         starts = self._offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
         ends = self._offsets(places, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return {topic for topic, number in places if starts[topic, number] < ends[topic, number]}
-
-    def members(self, group: str, timeout_s: float = _FIRST_REQUEST_S) -> list[MemberDescription]:
-        try:
-            found = self.admin.describe_consumer_groups([group], request_timeout=timeout_s)[group].result()
-        except KafkaException as failure:
-            if error_of(failure).code() == KafkaError.GROUP_ID_NOT_FOUND:
-                return []
-            if error_of(failure).code() == KafkaError._TIMED_OUT and timeout_s < _REQUEST_S:
-                return self.members(group, _REQUEST_S)
-            raise failure_of(failure, f"the group {group}") from None
-        return list(found.members)
 
     def create(self, spec: TopicSpec, partitions: int) -> TopicState:
         """Returns once the topic can be used, also if someone else created it first.

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Collection
 from typing import Final
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from msgspec import Struct
 
-from dueline._kafka import KafkaClients, failure_of
+from dueline._kafka import KafkaClients, error_of, failure_of
 from dueline.errors import DuelineError
 from dueline.settings import Settings
 from dueline_agents.admin.cluster import Cluster, too_few_replicas
@@ -19,6 +19,8 @@ from dueline_topics.messages.presence import Presence, holders, without_standby
 NO_AGENT: Final = "no scheduler agent is running; start one with `dueline scheduler`"
 
 _REQUEST_S: Final = 5.0
+# A new cluster makes its groups' coordinator only when it is first asked for one, and that request gets no answer.
+_FIRST_REQUEST_S: Final = 1.5
 
 
 class TopicStatus(Struct):
@@ -125,14 +127,28 @@ def read_membership(settings: Settings) -> Status:
             queue for topic in listed if (queue := names.queue_of(topic.name)) and topic.name == names.offers(queue)
         ]
         status.workers = [
-            WorkerStatus(member.client_id, queue, sorted(each.partition for each in member.assignment.topic_partitions))
-            for queue in queues
-            for member in sorted(cluster.members(names.worker_group(queue)), key=lambda member: member.client_id)
+            worker for queue in queues for worker in _readers_of(queue, names.worker_group(queue), cluster)
         ]
         status.partitions = read_partitions(settings, commands.partitions, agents)
         if not status.agents:
             problems.append(NO_AGENT)
     return status
+
+
+def _readers_of(queue: str, group: str, cluster: Cluster, timeout_s: float = _FIRST_REQUEST_S) -> list[WorkerStatus]:
+    """Such a request can make an admin client crash its process in a later outage, so it is only for a command."""
+    try:
+        members = cluster.admin.describe_consumer_groups([group], request_timeout=timeout_s)[group].result().members
+    except KafkaException as failure:
+        if error_of(failure).code() == KafkaError.GROUP_ID_NOT_FOUND:
+            return []
+        if error_of(failure).code() == KafkaError._TIMED_OUT and timeout_s < _REQUEST_S:
+            return _readers_of(queue, group, cluster, _REQUEST_S)
+        raise failure_of(failure, f"the group {group}") from None
+    return [
+        WorkerStatus(member.client_id, queue, sorted(each.partition for each in member.assignment.topic_partitions))
+        for member in sorted(members, key=lambda member: member.client_id)
+    ]
 
 
 def read_partitions(settings: Settings, count: int, agents: Collection[Presence]) -> list[PartitionStatus]:

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Collection, Iterator
 from typing import Final
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from dueline._kafka import KafkaClients, close_consumer, failure_of
+from dueline._kafka import KafkaClients, close_consumer, error_of, failure_of
 from dueline.core import TopicAccess
 from dueline.errors import ConfigError, Unreachable
 from dueline.settings import Settings
@@ -59,8 +59,15 @@ class ConfluentAdmin:
         self._cluster.refuse_unfit_topics()
 
     def refuse_earlier_agents(self) -> None:
-        if self._cluster.members(group := self._settings.names.scheduler_group):
-            raise Unreachable(f"agents of an earlier version are in the group {group}; stop all of them")
+        """Kafka refuses a commit from outside a group that has members. This one changes no offset."""
+        names = self._settings.names
+        try:
+            [first] = self._scout.committed([TopicPartition(names.commands, 0)], _REQUEST_S)
+            self._scout.commit(offsets=[TopicPartition(names.commands, 0, max(0, first.offset))], asynchronous=False)
+        except KafkaException as failure:
+            if error_of(failure).code() == KafkaError.UNKNOWN_MEMBER_ID:
+                raise Unreachable("agents of an earlier version are still running; stop all of them") from None
+            raise failure_of(failure, f"the group {names.scheduler_group}") from None
 
     def reaches_every_broker(self) -> bool:
         """It asks each broker for the end of one log that it leads. The topic of grants has logs on all of them."""
