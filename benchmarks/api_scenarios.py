@@ -94,12 +94,15 @@ def history_events(rig, store, count=150_000):
     return {"events/s": 2 * count / _seconds_to_catch_up(rig, store, [agent])}
 
 
-def history_attempts(rig, store, count=50_000):
+def history_attempts(rig, store, count=100_000):
+    """How fast one agent and one worker take and run tasks, and then how fast history stores the same ones."""
     agent, worker = rig.start_agent(), rig.start_worker("--concurrency", 256)
+    started = time.perf_counter()
     rig.send(count, now_ms(), target={"type": "handler", "name": "empty"})
     rig.await_applied()
     rig.run("empty", priority=-1)
-    return {"attempts/s": count / _seconds_to_catch_up(rig, store, [worker, agent])}
+    run_s, store_s = time.perf_counter() - started, _seconds_to_catch_up(rig, store, [worker, agent])
+    return {"tasks run/s": count / run_s, "tasks stored/s": count / store_s, "ratio": run_s / store_s}
 
 
 def _fill(history, count, make):
@@ -179,6 +182,6 @@ def _on(scenario, store):
 SCENARIOS = (
     http,
     *(_on(history_events, store) for store in ("sqlite", "postgresql")),
-    _on(history_attempts, "cassandra"),
+    *(_on(history_attempts, store) for store in ("postgresql", "cassandra")),
     *(_on(pages, store) for store in ("sqlite", "postgresql", "cassandra")),
 )

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Final, TypeVar
 
@@ -66,23 +67,29 @@ class _Agent:
         log.info("Stopped")
 
     def _serve(self, reader: Reader) -> None:
-        """Until it is stopped, or an outage puts the reader out of its group."""
-        log.info("Keeping history in %s", self._history)
-        while not self._stop.is_set():
-            self._liveness.beat()
-            records = reader.read(_POLL_S)
-            oldest_ms = min((record.timestamp()[1] for record in records), default=0)
-            self._metrics.lag_time.set_function(partial(_age_s, oldest_ms))
-            if records:
-                self._store(records)
-                reader.mark_stored(records)
-            self._prune()
-            if reader.membership.has_lapsed():
-                log.warning("Lost Kafka, and will connect again")
-                self._liveness.beat(_WAIT_REASON)
-                return
+        """Until it is stopped, or an outage puts the reader out of its group.
 
-    def _store(self, records: list[Message]) -> None:
+        It reads each batch and makes its rows while the database is busy with the one before.
+        """
+        log.info("Keeping history in %s", self._history)
+        with ThreadPoolExecutor(1, "dueline-history-writer") as writer:
+            writing: Future[list[Message]] | None = None
+            while writing or not self._stop.is_set():
+                records = [] if self._stop.is_set() else reader.read(0 if writing else _POLL_S)
+                batch = self._batch_of(records)
+                if writing:
+                    reader.mark_stored(writing.result())
+                self._liveness.beat()
+                oldest_ms = min((record.timestamp()[1] for record in records), default=0)
+                self._metrics.lag_time.set_function(partial(_age_s, oldest_ms))
+                self._prune()
+                writing = writer.submit(self._store, batch, records) if records else None
+                if reader.membership.has_lapsed():
+                    log.warning("Lost Kafka, and will connect again")
+                    self._liveness.beat(_WAIT_REASON)
+                    return
+
+    def _batch_of(self, records: list[Message]) -> Batch:
         batch, events = Batch(), self._settings.names.events
         for record in records:
             value, at_ms = record.value() or b"", record.timestamp()[1]
@@ -90,8 +97,12 @@ class _Agent:
                 batch.add_events(value, RecordPosition(record.partition() or 0, record.offset() or 0, at_ms))
             else:
                 batch.add_rejection(value, at_ms)
+        return batch
+
+    def _store(self, batch: Batch, records: list[Message]) -> list[Message]:
         self._retrying(lambda: self._history.write(batch))
         self._metrics.records.inc(len(records))
+        return records
 
     def _prune(self) -> None:
         if time.monotonic() >= self._prune_at_s:

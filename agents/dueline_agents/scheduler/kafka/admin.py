@@ -7,7 +7,7 @@ from typing import Final
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from dueline._kafka import KafkaClients, close_consumer, error_of, failure_of
+from dueline._kafka import QUICK_START, KafkaClients, close_consumer, error_of, failure_of
 from dueline.core import TopicAccess
 from dueline.errors import ConfigError, Unreachable
 from dueline.settings import Settings
@@ -38,7 +38,9 @@ class ConfluentProbe:
         return {each.partition: each.offset for each in committed}
 
     def fence(self, agent: str) -> None:
-        transactional_producer(self._clients, agent).init_transactions(TRANSACTION_TIMEOUT_S)
+        producer = transactional_producer(self._clients, agent)
+        producer.list_topics(self._names.commands, _REQUEST_S)  # Unless it knows a broker, it pauses for 500 ms.
+        producer.init_transactions(TRANSACTION_TIMEOUT_S)
 
     def span(self, topic: str, number: int) -> tuple[int, int]:
         return self._consumer.get_watermark_offsets(TopicPartition(topic, number), _REQUEST_S)
@@ -105,7 +107,7 @@ class ConfluentAdmin:
         names, clients = self._settings.names, KafkaClients(self._settings)
         # Under read_committed, the end of a log would be given as the start of its oldest open transaction.
         config = {"group.id": names.scheduler_group, "isolation.level": "read_uncommitted"}
-        with contextlib.closing(clients.consumer(config)) as consumer:
+        with contextlib.closing(clients.consumer(config, QUICK_START)) as consumer:
             try:
                 yield ConfluentProbe(clients, names, consumer)
             except KafkaException as failure:

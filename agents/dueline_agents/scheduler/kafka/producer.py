@@ -9,7 +9,7 @@ from typing import Concatenate, Final, ParamSpec, TypeVar
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka import Message as KafkaMessage
 
-from dueline._kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, KafkaClients, denial, error_of
+from dueline._kafka import CONNECT_TIMEOUT_S, PRODUCER_FAILURES, QUICK_START, KafkaClients, denial, error_of
 from dueline.core import Writes
 from dueline_agents.scheduler.ports import OutgoingRecord, TransactionFailed
 from dueline_topics import Message, Names
@@ -37,7 +37,8 @@ def transactional_producer(clients: KafkaClients, agent: str) -> Producer:
             "linger.ms": 5,
             "queue.buffering.max.messages": 1_000_000,
             "topic.metadata.propagation.max.ms": 3_000,
-        }
+        },
+        QUICK_START,
     )
 
 
