@@ -81,7 +81,10 @@ class CoreTester:
         replica = Replica(self.table, self._budget)
         if table is not None and read_checkpoint(table) is None:
             replica.replay(self.changelog)
-        checkpoint = read_checkpoint(self.table) or Checkpoint("topic", layout=self._layout)
+        self.take_over(replica, read_checkpoint(self.table) or Checkpoint("topic", layout=self._layout))
+
+    def take_over(self, replica, checkpoint):
+        self.table = replica.table
         self._starts += 1
         token = f"start-{self._starts}"
         self.driver = Driver(self._number, replica, checkpoint, self._policy, self.topics, token, self._seek)

@@ -3,7 +3,8 @@
 A real agent that sends itself a signal, once, at a chosen point of a transaction that emits executions. With
 INTRUSION for the signal, a stranger's row lands in the changelog instead. `messages STALE` dates tasks' messages
 1970. `clock AHEAD` puts the agent's clock two hours ahead, also for the records that librdkafka would date. `fencing
-NEVER` fences no agent, so that only the changelog's offsets can stop a former owner.
+NEVER` fences no agent, so that only the changelog's offsets can stop a former owner. `reading_rows LATER` reads no
+changelog until it gets SIGUSR1.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ import time
 from confluent_kafka import KafkaException, Producer
 
 from dueline_agents.cli import main
-from dueline_agents.scheduler.kafka import admin, producer
+from dueline_agents.scheduler.kafka import admin, producer, reader
 
 _, point, signal_name, *arguments = sys.argv
 emitting_transactions = 0
@@ -79,10 +80,17 @@ def intrude():
             stranger.produce(topic, None, "tdefault/stranger", number)
 
 
+def read_no_rows_until_signaled():
+    reading, reader.ConfluentChangelogReader.read = reader.ConfluentChangelogReader.read, lambda *_: []
+    signal.signal(signal.SIGUSR1, lambda *_: setattr(reader.ConfluentChangelogReader, "read", reading))
+
+
 real_producer = producer.transactional_producer
 producer.transactional_producer = lambda *arguments: FaultyProducer(real_producer(*arguments))
 if point == "clock":
     time.time_ns = lambda real_ns=time.time_ns: real_ns() + 2 * 3_600 * 10**9
 if point == "fencing":
     admin.ConfluentProbe.fence = lambda *_: None
+if point == "reading_rows":
+    read_no_rows_until_signaled()
 main(arguments)
