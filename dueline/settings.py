@@ -14,7 +14,7 @@ from dueline.core import Policy
 from dueline.errors import ConfigError
 from dueline_topics import Names
 from dueline_topics.durations import as_timedelta, milliseconds, parse_duration
-from dueline_topics.messages.presence import BEAT_MS
+from dueline_topics.presence import BEAT_MS
 from dueline_topics.validation import AllowedTopics, check_pattern
 
 _PREFIX: Final = "DUELINE_"

@@ -15,10 +15,12 @@ from pathlib import Path
 import click
 
 from dueline_agents.cli.options import DURATION
-from tests.chaos.faults import KINDS
+from dueline_agents.local.jars import fetch, kafka_jars
+from tests.chaos.faults import KINDS, NETWORK_KINDS
 from tests.chaos.installation import Installation
 from tests.chaos.ledger import LOST, audit
 from tests.chaos.load import Load
+from tests.chaos.network import Loopback, Network
 from tests.chaos.report import ACCEPTED_SHARE_MIN, accepted_share, report
 from tests.chaos.storm import Storm
 from tests.chaos.witness import Witness
@@ -34,17 +36,23 @@ _AUDIT_PAUSE_S = 5
 @click.option("--rate", type=click.IntRange(1), default=60, show_default=True, help="New tasks a second.")
 @click.option("--without", type=click.Choice(list(KINDS)), multiple=True, help="A fault to leave out. May be repeated.")
 @click.option("--keep", is_flag=True, help="Keep the logs and data even if all went well.")
-def main(seed, duration, rate, without, keep):
+@click.option("--loopback", is_flag=True, help="Run without network namespaces, and so without faults of links.")
+def main(seed, duration, rate, without, keep, loopback):
     """Exits with status 1 if a promise was broken, or too few submissions were accepted."""
+    if not loopback and (cause := Network.why_impossible()):
+        raise click.UsageError(f"{cause}; give --loopback to run without them")
+    kinds = [kind for kind in KINDS if kind not in without and not (loopback and kind in NETWORK_KINDS)]
+    fetch(kafka_jars())
     folder, duration_s = Path(tempfile.mkdtemp(prefix="dueline-chaos-")), duration.total_seconds()
     _isolate(folder)
     _say(f"Starting in {folder}")
     with (
-        Installation(folder).running() as installation,
+        Loopback() if loopback else Network(seed) as network,
+        Installation(folder, network).running() as installation,
         Witness(installation.brokers.address, installation.settings.namespace, folder) as witness,
     ):
         load = Load(installation.brokers.address, seed)
-        storm = Storm(installation, seed, [kind for kind in KINDS if kind not in without], _say)
+        storm = Storm(installation, seed, kinds, _say)
         _say(f"Seed {seed}: {rate} tasks a second for {duration_s:g} s")
         _run_together(load, storm, rate, duration_s)
         _say("Waiting for the last tasks")

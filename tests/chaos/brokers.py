@@ -1,4 +1,4 @@
-"""Three Kafka nodes on loopback, and what an operator does to them."""
+"""Three Kafka nodes, and what an operator does to them."""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,6 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from dueline_agents.local.broker import LocalBroker, free_port, new_cluster_id
-from dueline_agents.local.jars import fetch, kafka_jars
 from tests.chaos.members import Broker
 from tests.support.processes import eventually
 
@@ -30,25 +29,26 @@ _REPLICATED = {
 class Brokers:
     """Each node is both a broker and a controller."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, network):
         cluster_id = new_cluster_id()
-        controllers = {node: f"127.0.0.1:{free_port()}" for node in _NODES}
+        hosts = {node: network.add_host() for node in _NODES}
+        addresses = {node: f"{hosts[node].address}:{free_port()}" for node in _NODES}
+        controllers = {node: f"{hosts[node].address}:{free_port()}" for node in _NODES}
         voters = ",".join(f"{node}@{address}" for node, address in controllers.items())
         self.members = []
         for node in _NODES:
-            name, port = f"broker-{node}", free_port()
+            name = f"broker-{node}"
             properties = _REPLICATED | {
                 "node.id": str(node),
                 "controller.quorum.voters": voters,
-                "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controllers[node]}",
+                "listeners": f"PLAINTEXT://{addresses[node]},CONTROLLER://{controllers[node]}",
             }
             (folder / name).mkdir()
-            self.members.append(Broker(name, LocalBroker(folder / name, port, properties, cluster_id)))
-        self.address = ",".join(member.local.address for member in self.members)
+            self.members.append(Broker(name, hosts[node], LocalBroker(folder / name, None, properties, cluster_id)))
+        self.address = ",".join(addresses.values())
 
     def start(self):
         """All at once, since none is ready before they have a quorum."""
-        fetch(kafka_jars())
         with ThreadPoolExecutor(len(self.members)) as pool:
             list(pool.map(Broker.start, self.members))
 

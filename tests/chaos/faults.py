@@ -1,11 +1,14 @@
 """The kinds of fault. Each is a `with`: the harm lasts while it is open, and is mended as it ends."""
 
 import contextlib
+import itertools
 import shutil
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tests.chaos.members import Member
+from tests.chaos.network import both_ways
 
 ADD_PARTITIONS = "add-partitions"
 
@@ -49,7 +52,39 @@ def _add_partitions(installation, count):
     yield
 
 
-KINDS = {
+def _to_links(victims, ways, **harm):
+    """`ways` takes the victim's host and the brokers'. The broker that comes first changes with each such fault."""
+    turns = itertools.count()
+
+    def fault(installation, number):
+        victim = {"agent": installation.agents, "worker": installation.workers}[victims][number - 1]
+        brokers = deque(member.host for member in installation.brokers.members)
+        brokers.rotate(next(turns))
+        return installation.network.impaired(ways(victim.host, list(brokers)), **harm)
+
+    return Kind(victims, fault)
+
+
+@contextlib.contextmanager
+def _isolate_broker(installation, number):
+    """The load, which runs on the router, still reaches it."""
+    with installation.network.impaired(
+        both_ways(installation.brokers.members[number - 1].host, installation.hosts()), 1
+    ):
+        yield
+    installation.brokers.await_health()
+
+
+NETWORK_KINDS = {
+    "cut-agent-from-one-broker": _to_links("agent", lambda host, brokers: both_ways(host, brokers[:1]), loss=1),
+    "cut-worker-from-one-broker": _to_links("worker", lambda host, brokers: both_ways(host, brokers[:1]), loss=1),
+    "drop-agents-packets": _to_links("agent", lambda host, brokers: [(host, each) for each in brokers], loss=1),
+    "drop-packets-to-agent": _to_links("agent", lambda host, brokers: [(each, host) for each in brokers], loss=0.3),
+    "delay-agent": _to_links("agent", both_ways, delay_s=0.1),
+    "delay-worker": _to_links("worker", both_ways, delay_s=0.1),
+    "isolate-broker": Kind("broker", _isolate_broker),
+}
+KINDS = NETWORK_KINDS | {
     "kill-broker": _to_a_broker(Member.killed),
     "freeze-broker": _to_a_broker(Member.frozen),
     "restart-broker": _to_a_broker(Member.stopped),

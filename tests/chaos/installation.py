@@ -18,9 +18,9 @@ _NUMBERS = (1, 2, 3)
 
 
 class Installation:
-    def __init__(self, folder):
-        self.folder = folder
-        self.brokers = Brokers(folder)
+    def __init__(self, folder, network):
+        self.folder, self.network = folder, network
+        self.brokers = Brokers(folder, network)
         self.settings = Settings(brokers=self.brokers.address)
         self.agents = [self._agent(f"agent-{number}") for number in _NUMBERS]
         self.workers = [self._worker(f"worker-{number}") for number in _NUMBERS]
@@ -43,6 +43,9 @@ class Installation:
             yield self
         supervisor.result()
 
+    def hosts(self):
+        return [member.host for member in self._members]
+
     def state_dir(self, name):
         return self.folder / name
 
@@ -54,11 +57,13 @@ class Installation:
 
     def _agent(self, name):
         command = [*DUELINE, "scheduler", "--brokers", self.brokers.address, "--state-dir", self.state_dir(name)]
-        return Program(name, ["env", f"DUELINE_RESIZE_GRACE={RESIZE_GRACE_S}s", *command], self.folder)
+        return Program(
+            name, self.network.add_host(), ["env", f"DUELINE_RESIZE_GRACE={RESIZE_GRACE_S}s", *command], self.folder
+        )
 
     def _worker(self, name):
         command = [*DUELINE, "worker", "tests.chaos.handlers:app", "--brokers", self.brokers.address]
-        return Program(name, command, self.folder)
+        return Program(name, self.network.add_host(), command, self.folder)
 
     def _is_ready(self):
         if not all("Worker" in worker.log.read_text() for worker in self.workers):

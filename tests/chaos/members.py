@@ -14,8 +14,8 @@ _GRACE_S = 60
 class Member(ABC):
     """Each way to impair it is a `with`, after which it runs again."""
 
-    def __init__(self, name):
-        self.name = name
+    def __init__(self, name, host):
+        self.name, self.host = name, host
         self.exits = 0
         """How often it has exited by itself."""
         self._in_hand = threading.Lock()
@@ -73,8 +73,8 @@ class Member(ABC):
 class Program(Member):
     """An agent or a worker. All its lives share one log."""
 
-    def __init__(self, name, command, folder):
-        super().__init__(name)
+    def __init__(self, name, host, command, folder):
+        super().__init__(name, host)
         self.log = folder / f"{name}.log"
         self._command = list(map(str, command))
         self._process = None
@@ -84,7 +84,8 @@ class Program(Member):
         return self._process.pid if self._process and self._process.status() is None else None
 
     def start(self):
-        self._process = ChildProcess(self._command, self.log)
+        with self.host.entered():
+            self._process = ChildProcess(self._command, self.log)
 
     def stop(self, grace_s):
         if self._process:
@@ -92,8 +93,8 @@ class Program(Member):
 
 
 class Broker(Member):
-    def __init__(self, name, local):
-        super().__init__(name)
+    def __init__(self, name, host, local):
+        super().__init__(name, host)
         self.local = local
 
     @property
@@ -104,7 +105,8 @@ class Broker(Member):
         if (log := self.local.log).exists():  # A start empties it.
             with log.with_name("earlier.log").open("ab") as earlier:
                 earlier.write(log.read_bytes())
-        self.local.start()
+        with self.host.entered():
+            self.local.start()
 
     def stop(self, grace_s):
         self.local.stop(grace_s)

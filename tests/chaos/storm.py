@@ -9,7 +9,7 @@ from tests.chaos.faults import ADD_PARTITIONS, KINDS
 from tests.chaos.history import Fault, now_ms
 from tests.chaos.installation import RESIZE_GRACE_S
 
-# On both sides of the group's session (6 s), the brokers' (9 s), and the lease and transaction timeout (10 s).
+# On both sides of an agent's lapse (6 s), the brokers' session (9 s), and the lease and transaction timeout (10 s).
 _HOLD_S = (2, 20)
 _CALM_S = (5, 8)
 _OVERLAP_CHANCE = 0.4

@@ -8,7 +8,7 @@ import contextlib
 from dueline import Unreachable
 from dueline.core.inputs import Gap, TopicAccess
 from dueline_agents.scheduler.ports import STUCK_MS, Fetched, FetchedRows, TopicFacts, TransactionFailed
-from dueline_topics.messages.presence import BEAT_MS
+from dueline_topics.presence import BEAT_MS
 
 TOPIC_ID = "topic"
 _WEEK_MS = 7 * 86_400_000

@@ -7,7 +7,7 @@ from greenlet import getcurrent, greenlet
 
 from dueline.core.state.table import MemoryTable, end_of
 from dueline_agents.scheduler.agent import Agent
-from dueline_topics.messages.presence import Presence, parse_presence
+from dueline_topics.presence import Presence, parse_presence
 from tests.simulator.clients import FakeKafka
 
 

@@ -15,7 +15,7 @@ from dueline.core.policy import Budget
 from dueline.core.tasks import read_checkpoint
 from dueline.settings import Settings
 from dueline_topics import Offer
-from dueline_topics.messages.presence import holders
+from dueline_topics.presence import holders
 from tests.simulator.cluster import Cluster
 from tests.simulator.cycles import cycles_of
 from tests.simulator.history import FAULT, History

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from dueline._kafka import CONNECT_TIMEOUT_S, QUICK_START, KafkaClients, denial, failure_of
 from dueline.settings import Settings
-from dueline_topics.messages.presence import LONG_GONE_MS, TAIL_RECORDS, Presence, parse_presence
+from dueline_topics.presence import LONG_GONE_MS, TAIL_RECORDS, Presence, parse_presence
 
 # An agent counts as dead once another has shown life so many times, and it has not.
 _BEATS_MISSED: Final = 8

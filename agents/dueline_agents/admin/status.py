@@ -14,7 +14,7 @@ from dueline_agents.admin.cluster import Cluster, too_few_replicas
 from dueline_agents.admin.overview import Inspector, Resize
 from dueline_agents.admin.presences import live_agents
 from dueline_topics.messages import QueueReport
-from dueline_topics.messages.presence import Presence, holders, without_standby
+from dueline_topics.presence import Presence, holders, without_standby
 
 NO_AGENT: Final = "no scheduler agent is running; start one with `dueline scheduler`"
 

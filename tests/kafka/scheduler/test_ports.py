@@ -9,7 +9,7 @@ from dueline.core.inputs import Gap
 from dueline_agents.scheduler.kafka.connection import ConfluentKafka
 from dueline_agents.scheduler.ports import STUCK_MS, TransactionFailed
 from dueline_topics import Names
-from dueline_topics.messages.presence import BEAT_MS
+from dueline_topics.presence import BEAT_MS
 from tests.simulator.clients import FakeKafka, SteadyProcess
 from tests.simulator.cluster import Cluster
 from tests.support.processes import eventually

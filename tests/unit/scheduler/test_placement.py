@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from dueline_agents.scheduler.placement import place
-from dueline_topics.messages.presence import Presence, holders, without_standby
+from dueline_topics.presence import Presence, holders, without_standby
 
 
 class Fleet:

@@ -1,5 +1,5 @@
 from dueline_agents.scheduler.placement.roster import Roster
-from dueline_topics.messages.presence import Presence
+from dueline_topics.presence import Presence
 
 ME, OTHER = Presence("me", life="now"), Presence("other", life="theirs", serial=5, holds={3: 1})
 

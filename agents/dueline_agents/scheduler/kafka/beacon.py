@@ -7,7 +7,7 @@ from typing import Final
 from dueline._kafka import KafkaClients
 from dueline_agents.scheduler.kafka.tick_sender import ConfluentTickSender
 from dueline_agents.scheduler.ports import STUCK_MS
-from dueline_topics.messages.presence import BEAT_MS
+from dueline_topics.presence import BEAT_MS
 
 _LAST_WORD_S: Final = 1.0
 

@@ -12,7 +12,7 @@ from dueline_agents.scheduler.partitions.metrics import MetricsRecorder
 from dueline_agents.scheduler.placement import Membership, Placement, place
 from dueline_agents.scheduler.ports import Machine
 from dueline_agents.scheduler.recovery import Standbys, UnusedStores
-from dueline_topics.messages.presence import Presence, holders
+from dueline_topics.presence import Presence, holders
 
 log = logging.getLogger("dueline.scheduler")
 

@@ -13,7 +13,7 @@ from dueline_agents.scheduler.partitions.active_partition import ActivePartition
 from dueline_agents.scheduler.ports import Clock, Reader, StoreError
 from dueline_topics import State
 from dueline_topics.messages import Change, QueueReport
-from dueline_topics.messages.presence import Presence, without_standby
+from dueline_topics.presence import Presence, without_standby
 
 _SAMPLE_MS: Final = 2_000
 # Any writer of commands can make up a queue's name.

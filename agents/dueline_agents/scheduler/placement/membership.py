@@ -14,7 +14,7 @@ from dueline_agents.scheduler.placement.roster import Roster
 from dueline_agents.scheduler.ports import Kafka, Machine
 from dueline_topics.durations import milliseconds
 from dueline_topics.limits import MIB
-from dueline_topics.messages.presence import TAIL_RECORDS, Presence, parse_presence
+from dueline_topics.presence import TAIL_RECORDS, Presence, parse_presence
 
 _LAPSE_MS: Final = 6_000
 _LOOK_AROUND_MS: Final = 1_000

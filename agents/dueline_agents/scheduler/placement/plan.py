@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dueline_topics.messages.presence import Presence, holders
+from dueline_topics.presence import Presence, holders
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from dueline_topics.messages.presence import BEAT_MS, LONG_GONE_MS, Presence
+from dueline_topics.presence import BEAT_MS, LONG_GONE_MS, Presence
 
 # A longer pause between an agent's own beats is its own fault or Kafka's, and says nothing of the others.
 _GAP_MS_MAX: Final = 2 * BEAT_MS
