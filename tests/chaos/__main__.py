@@ -42,7 +42,7 @@ def main(seed, duration, rate, without, keep, loopback):
     if not loopback and (cause := Network.why_impossible()):
         raise click.UsageError(f"{cause}; give --loopback to run without them")
     kinds = [kind for kind in KINDS if kind not in without and not (loopback and kind in NETWORK_KINDS)]
-    fetch(kafka_jars())
+    fetch(kafka_jars())  # Within the network, nothing can be fetched.
     folder, duration_s = Path(tempfile.mkdtemp(prefix="dueline-chaos-")), duration.total_seconds()
     _isolate(folder)
     _say(f"Starting in {folder}")

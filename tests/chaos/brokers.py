@@ -7,6 +7,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from dueline_agents.local.broker import LocalBroker, free_port, new_cluster_id
+from dueline_agents.local.jars import fetch, kafka_jars
 from tests.chaos.members import Broker
 from tests.support.processes import eventually
 
@@ -49,6 +50,7 @@ class Brokers:
 
     def start(self):
         """All at once, since none is ready before they have a quorum."""
+        fetch(kafka_jars())
         with ThreadPoolExecutor(len(self.members)) as pool:
             list(pool.map(Broker.start, self.members))
 

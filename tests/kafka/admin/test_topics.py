@@ -14,13 +14,14 @@ from dueline_agents.admin.cluster import Cluster
 from dueline_agents.scheduler.kafka.admin import ConfluentAdmin
 from dueline_topics.provisioning.specs import TOMBSTONE_RETENTION, stream_spec, topic_specs
 from tests.chaos.brokers import Brokers
+from tests.chaos.network import Loopback
 from tests.support.processes import eventually
 from tests.support.stage import Stage
 
 
 def test_init_creates_the_topics_once(stage):
     assert stage.cli("init", "--check").returncode == 1
-    assert stage.cli("init", "--partitions", 3, "--queue", "mail").stdout.count("created") == 10
+    assert stage.cli("init", "--partitions", 3, "--queue", "mail").stdout.count("created") == 11
     assert stage.cli("init", "--partitions", 3).stdout == f"The topics of {stage.settings.namespace} are ready.\n"
     assert stage.cli("init", "--check").returncode == 0
     commands = stage.cluster.describe(stage.names.commands)
@@ -30,7 +31,7 @@ def test_init_creates_the_topics_once(stage):
 
 
 def test_topics_get_three_replicas_while_one_broker_of_three_is_down(tmp_path):
-    brokers = Brokers(tmp_path)
+    brokers = Brokers(tmp_path, Loopback())
     with Stage(brokers.address, tmp_path) as stage:
         for member in brokers.members:
             stage.callback(member.local.stop, grace_s=0)

@@ -35,6 +35,7 @@ STORIES = {
         "dueline_layout_partitions": ("4", "4"),
         'dueline_partitions{condition="running"}': ("4", "3"),
     },
+    "NoStandby": {"dueline_partitions_without_standby": ("0", "2")},
     "CommandLag": {"dueline_command_lag_seconds": ("1", "30")},
     "QueueBehind": {
         'dueline_oldest_due_seconds{queue="q"}': ("90", "90"),
