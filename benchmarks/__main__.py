@@ -10,6 +10,7 @@ from benchmarks import (
     command_scenarios,
     failover_scenarios,
     load_scenarios,
+    on_call_scenarios,
     operating_scenarios,
     scaling_scenarios,
     scenarios,
@@ -40,6 +41,7 @@ SCENARIOS = {
         app_scenarios,
         tie_scenarios,
         command_scenarios,
+        on_call_scenarios,
         operating_scenarios,
     )
     for scenario in module.SCENARIOS

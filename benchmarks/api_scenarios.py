@@ -105,7 +105,7 @@ def history_attempts(rig, store, count=100_000):
     return {"tasks run/s": count / run_s, "tasks stored/s": count / store_s, "ratio": run_s / store_s}
 
 
-def _fill(history, count, make):
+def fill(history, count, make):
     for start in range(0, count, 20_000):
         batch = Batch()
         batch.add_events(
@@ -146,10 +146,10 @@ def pages(rig, store, count=1_000_000):
         return shared | fields | {"type": "finished", "task_id": "often", "state": "succeeded", "outcome": "succeeded"}
 
     history, flags = history_in(rig, store)
-    _fill(history, count, attempt)
+    fill(history, count, attempt)
     lists = {"/v1/tasks/often/executions?": (first_ms + 500 * count, "", 0), "/v1/tasks/often/runs?": (first_ms, "r-5")}
     if store != "cassandra":
-        _fill(history, count, task)
+        fill(history, count, task)
         filters = (
             "",
             "state=failed",
@@ -171,7 +171,7 @@ def pages(rig, store, count=1_000_000):
     return {f"{url.rstrip('&?')}, ms": each for url, each in times.items()}
 
 
-def _on(scenario, store):
+def on_store(scenario, store):
     def run(rig):
         return scenario(rig, store)
 
@@ -181,7 +181,7 @@ def _on(scenario, store):
 
 SCENARIOS = (
     http,
-    *(_on(history_events, store) for store in ("sqlite", "postgresql")),
-    *(_on(history_attempts, store) for store in ("postgresql", "cassandra")),
-    *(_on(pages, store) for store in ("sqlite", "postgresql", "cassandra")),
+    *(on_store(history_events, store) for store in ("sqlite", "postgresql")),
+    *(on_store(history_attempts, store) for store in ("postgresql", "cassandra")),
+    *(on_store(pages, store) for store in ("sqlite", "postgresql", "cassandra")),
 )

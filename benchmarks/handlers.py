@@ -1,7 +1,7 @@
 import asyncio
 import time
 
-from dueline import App, Run
+from dueline import Fail, App, Run
 
 app = App()
 
@@ -37,3 +37,8 @@ async def span_ms(duration_ms: int):
 @app.handler()
 async def count_results(run: Run):
     return len(run.results)
+
+
+@app.handler()
+async def give_up(_payload):
+    raise Fail("no")

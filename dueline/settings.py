@@ -117,6 +117,12 @@ def _url(value: object) -> str:
     return url.rstrip("/")
 
 
+def _root_path(value: object) -> str:
+    if not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?", path := _text(value)):
+        raise ValueError("give a path such as /ops/dueline")
+    return path.rstrip("/")
+
+
 def _words(value: object) -> tuple[str, ...]:
     """The error must not quote the value, which may be a secret."""
     if isinstance(value, str):
@@ -171,6 +177,9 @@ class Settings:
     gateway_timeout: timedelta = _setting(timedelta(seconds=3), _duration)
     url: str = _setting("http://localhost:8080", _url)
     api_key: str | None = _setting(None, _key, is_secret=True)
+    root_path: str = _setting("", _root_path)
+    file: Path | None = field(default=None, compare=False)
+    """The one that the settings were read from, if any."""
     call_timeout: timedelta | None = None
     """The limit on a whole call, connecting included. It is `timeout`, if that is set and `store_timeout` is not."""
     gateway: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -229,6 +238,7 @@ def load_settings(
     }
     return Settings(
         **values,
+        file=path.absolute() if in_file else None,
         gateway=in_file.get("gateway", {}),
         kafka={**dict(_flatten(in_file.get("kafka", {}))), **in_variables, **(kafka or {})},
     )

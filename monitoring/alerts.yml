@@ -47,6 +47,21 @@ groups:
           summary: A due task of {{ $labels.queue }} has waited {{ $value | humanizeDuration }}.
           runbook: docs/runbook.md#duelinequeuebehind
 
+      - alert: DuelineNoWorker
+        expr: max by (job, queue) (dueline_queue_concern{kind="no_worker"}) > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: No live worker serves {{ $labels.queue }}, or has a handler that its due tasks need.
+          runbook: docs/runbook.md#duelinenoworker
+
+      - alert: DuelineTasksExpiring
+        expr: max by (job, queue) (dueline_queue_concern{kind="expiring"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks of {{ $labels.queue }} expire before they start.
+          runbook: docs/runbook.md#duelinetasksexpiring
+
       - alert: DuelineTasksLate
         expr: |
           histogram_quantile(0.99, sum by (job, queue, le) (rate(dueline_lateness_seconds_bucket[5m]))) > 10
@@ -109,6 +124,14 @@ groups:
         annotations:
           summary: A producer writes commands to the wrong partitions.
           runbook: docs/runbook.md#duelinecommandsforwarded
+
+      - alert: DuelineHistoryStopped
+        expr: max by (job) (dueline_history_stopped) > 0
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: History is not running, so lists and charts are out of date.
+          runbook: docs/runbook.md#duelinehistorystopped
 
       - alert: DuelineHistoryBehind
         expr: max by (job) (dueline_history_lag_seconds) > 300

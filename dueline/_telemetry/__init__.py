@@ -1,3 +1,3 @@
 """Logs, metrics, traces and health checks. It is not public, and its modules are imported one by one."""
 
-__all__ = ["health", "logs", "metric_values", "metrics", "terminal", "tracing"]
+__all__ = ["causes", "health", "logs", "metric_values", "metrics", "terminal", "tracing"]

@@ -74,6 +74,8 @@ class SchedulerMetrics:
         self.held_back = Sampled("dueline_held_back_tasks", "Tasks that wait for a limit or for tasks.", "queue", "by")
         self.oldest_due = Sampled("dueline_oldest_due_seconds", "How long the oldest due task has waited.", "queue")
         self.paused = Sampled("dueline_queue_paused", "1 while the queue is paused.", "queue")
+        self.concerns = Sampled("dueline_queue_concern", "1 for what `dueline status` finds wrong.", "queue", "kind")
+        self.history_stopped = Sampled("dueline_history_stopped", "1 if history has run, and does not now.")
         self.lag = Sampled("dueline_command_lag_records", "Offsets that are not applied yet.", "partition")
         self.lag_time = Sampled("dueline_command_lag_seconds", "The age of the command in hand.", "partition")
         self.partitions = Sampled("dueline_partitions", "Partitions: running, recovering or standby.", "condition")

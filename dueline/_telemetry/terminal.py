@@ -6,10 +6,5 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def cause_of(error: str | None) -> str:
-    """An error's last line, which is where a traceback has its cause."""
-    return (error or "").strip().rpartition("\n")[2][:300]
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

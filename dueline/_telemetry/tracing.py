@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Final
 
-from dueline._telemetry.terminal import cause_of
+from dueline._telemetry.causes import cause_of
 from dueline.core import appended_ms_of
 from dueline.run import Run
 from dueline_topics import Schedule, TrackedTarget

@@ -177,6 +177,7 @@ class App:
         return Manifest(
             {name: handler.settings for name, handler in self.handlers.items()},
             {name: Raw(json.encode(command)) for name, command in self.schedules.items()},
+            {name: handler.signature.parameters() for name, handler in self.handlers.items()},
         )
 
     def check(self) -> None:
@@ -185,7 +186,7 @@ class App:
             if (required := handler.signature.required) and handler.name in self.schedules:
                 raise ConfigError(f"the handler {handler.name} needs `{required[0]}`, and @app.cron gives no arguments")
         if (size := len(json.encode(self.manifest()))) > MANIFEST_BYTES_MAX:
-            cause = f"its handlers' names and settings take {size:,} bytes, and the limit is {MANIFEST_BYTES_MAX:,}"
+            cause = f"its handlers' descriptions take {size:,} bytes, and the limit is {MANIFEST_BYTES_MAX:,}"
             raise ConfigError(f"the app is too large to declare: {cause}; split it")
 
     def settings_with(self, **flags: Any) -> Settings:

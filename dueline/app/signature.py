@@ -4,13 +4,15 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from inspect import Parameter
-from typing import Any, Final
+from types import UnionType
+from typing import Annotated, Any, Final, Literal, Union, get_args, get_origin
 
 from msgspec import EncodeError, Raw, ValidationError, json
 
 from dueline.client import decoder_for, exact_json
 from dueline.run import Run
 from dueline_topics.messages import NO_PAYLOAD
+from dueline_topics.messages import Parameter as DeclaredParameter
 
 _decode_args: Final = json.Decoder(dict[str, Raw]).decode
 
@@ -91,6 +93,12 @@ class Signature:
                 defaults[name] = _encode(name, parameter.default)
         return self._first, defaults
 
+    def parameters(self) -> list[DeclaredParameter]:
+        return [
+            DeclaredParameter(name, _shown(each.annotation), each.default is each.empty)
+            for name, each in self._parameters.items()
+        ]
+
     def decode_result(self, result: Raw) -> Any:
         return self._result_decoder()(result)
 
@@ -119,6 +127,20 @@ def _encode(name: str, value: Any) -> Raw:
         return Raw(exact_json(value))
     except (TypeError, ValueError, EncodeError, RecursionError) as error:
         raise Misfit(f"`{name}` cannot be written as JSON: {error}") from None
+
+
+def _shown(annotation: Any) -> str:
+    """It must be the same in every process, so it has no module's name, and nothing of an object's `repr`."""
+    if annotation is Parameter.empty:
+        return ""
+    if get_origin(annotation) in (Annotated, None):
+        plain = get_args(annotation)[0] if get_origin(annotation) else annotation
+        return _shown(plain) if get_origin(plain) else getattr(plain, "__name__", "").replace("NoneType", "None")
+    if get_origin(annotation) is Literal:
+        return " | ".join(map(repr, get_args(annotation)))
+    parts = [_shown(each) or "..." for each in get_args(annotation)]
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return " | ".join(parts) if is_union else f"{_shown(get_origin(annotation))}[{', '.join(parts)}]"
 
 
 def _type_of(annotation: Any) -> Any:

@@ -42,6 +42,7 @@ class CronOptions(HandlerOptions, total=False):
     misfire: Misfire | None
     start_within: Duration | None
     every: Duration | None
+    tags: Mapping[str, str] | None
 
 
 class ScheduleOptions(CronOptions, total=False):

@@ -14,13 +14,14 @@ from dueline.core.state import APPS, LeasedTask, Row, ScheduleRow, StoredApp, Wo
 from dueline.core.tasks import TaskStore
 from dueline_topics import Code, Limit, Refusal
 from dueline_topics.limits import MIB, QUEUES_MAX
-from dueline_topics.messages import AppVersion, Declare, HandlerSettings
+from dueline_topics.messages import AppVersion, Declare, HandlerSettings, Parameter
 from dueline_topics.names import DEFAULT_QUEUE, family_of
 
 R = TypeVar("R", bound=LeasedTask | ScheduleRow)
 
 _VERSIONS_MAX: Final = 200
 _BYTES_MAX: Final = 4 * MIB
+_MISSED_MS: Final = 86_400_000
 _TOO_MANY: Final = Refusal(
     Code.TOO_LARGE,
     f"live workers already declare {_VERSIONS_MAX} different apps, or {_BYTES_MAX // MIB} MiB in all",
@@ -125,6 +126,20 @@ class Apps:
             commands |= schedules if known.is_live else dict.fromkeys(schedules)
         return commands
 
+    def queues_in_use(self, now_ms: int) -> set[str]:
+        """Those that an app in use has handlers on, and that its workers have served."""
+        return {
+            settings.queue
+            for known in self._in_use(now_ms)
+            for settings in known.app.manifest.handlers.values()
+            if settings.queue in known.app.queues
+        }
+
+    def handlers_in_use(self, now_ms: int) -> list[tuple[str, HandlerSettings, list[Parameter]]]:
+        """Each as its winning version declares it."""
+        winners = {name: known.app.manifest for known in self._in_use(now_ms) for name in known.app.manifest.handlers}
+        return [(name, each.handlers[name], each.parameters.get(name, [])) for name, each in sorted(winners.items())]
+
     def queue_of(self, handler: str) -> str:
         """For a task that gives none. The workers that are there decide, and with none, the winning version."""
         declared = self._declarations_of(handler)
@@ -160,6 +175,21 @@ class Apps:
         if row.ties is not None and row.ties.on_failure is not None:
             return row.ties.on_failure
         return declared[1].on_failure if (declared := self._declared(row)) else None
+
+    def _in_use(self, now_ms: int) -> list[_Known]:
+        """The versions that have workers or are missed, the winning one last.
+
+        One is not missed after a day, nor once a version that shares a handler with it has taken its place.
+        """
+        in_use, taken = list[_Known](), set[str]()
+        for known in sorted(self._known.values(), key=lambda each: (each.has_workers and each.is_live, each.rank()))[
+            ::-1
+        ]:
+            names, is_recent = known.app.manifest.handlers, now_ms - (known.app.last_live_ms or now_ms) < _MISSED_MS
+            if (known.is_live and known.has_workers) or (is_recent and taken.isdisjoint(names)):
+                in_use.append(known)
+            taken.update(names)
+        return in_use[::-1]
 
     def _declared(self, row: Row) -> tuple[WorkSpec, HandlerSettings] | None:
         work = row.work if isinstance(row, LeasedTask | ScheduleRow) else None

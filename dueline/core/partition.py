@@ -22,6 +22,7 @@ from dueline.core.relays import Relays
 from dueline.core.reports import Reporter
 from dueline.core.resize import LayoutController, Migration, Router
 from dueline.core.schedules import ScheduleChanges, ScheduleRuns
+from dueline.core.staffing import Staffing
 from dueline.core.state import CHECKPOINT, Checkpoint, QueueStates, encode
 from dueline.core.tasks import Replica, TaskWriter
 from dueline_topics import Code, Finish, Poll, QueueCommand, Refusal, Reply, Schedule, Start, TaskCommand
@@ -112,7 +113,10 @@ class Partition:
         self._declared = DeclaredSchedules(apps, writer, admission, changes, self._router, output, policy)
         self._relays = Relays(store, self._router, output, policy)
         self._firing = Firing(store, writer, flow, emitter, granter, leases, holder, runs, self._router, output, budget)
-        self._reporter = Reporter(number, checkpoint, store, queues, flow, credits, runs, self._migration, policy)
+        staffing = Staffing(store, credits, flow, apps)
+        self._reporter = Reporter(
+            number, checkpoint, store, queues, flow, credits, staffing, runs, self._migration, policy
+        )
 
     def receive(self, records: Iterable[Record | Gap]) -> None:
         """Takes the next records of the log. They are applied by later steps."""
@@ -135,6 +139,7 @@ class Partition:
         self._apply_inbox()
         self._credits.forget_silent()
         if self._has_caught_up():
+            self._credits.listening_since_ms = self._credits.listening_since_ms or self._credits.now_ms or None
             self._follow_apps()
             self._granter.take_back_offers(state.now_ms, lambda key: self._router.detains(key, state.now_ms))
         if self._is_live():
@@ -206,9 +211,11 @@ class Partition:
         """The queues with a task that has not ended, as of the last output that was saved."""
         return self._store.counts.queues_in_use()
 
-    def queue_reports(self) -> list[QueueReport] | None:
+    def queue_reports(self, present_ms: int) -> list[QueueReport] | None:
         """The figures of each queue. None if it must be asked again."""
-        return self._reporter.queue_reports()
+        return self._reporter.queue_reports(
+            self._credits.now_ms if self._inbox else max(present_ms, self._credits.now_ms)
+        )
 
     def _has_caught_up(self) -> bool:
         return self._last_tick is not None or self._manual_clock
@@ -333,7 +340,9 @@ class Partition:
     def _answer_inspections(self) -> None:
         if self._inspections and self._has_caught_up() and (report := self._reporter.report()):
             for request in self._inspections:
-                self._output.reply(request, Reply(request.command_id, True, report=report))
+                self._output.reply(
+                    request, Reply(request.command_id, True, report=self._reporter.with_details(report, request))
+                )
             self._inspections.clear()
 
     def _continue_poll(self) -> None:

@@ -7,16 +7,19 @@ from itertools import islice
 from math import gcd
 from typing import Final
 
+from msgspec.structs import replace
+
 from dueline.core.dispatch import Credits, FlowControl
 from dueline.core.policy import Policy
 from dueline.core.resize import Migration
 from dueline.core.schedules import ScheduleRuns, why_stalled
+from dueline.core.staffing import Staffing
 from dueline.core.state import Checkpoint, QueueStates
 from dueline.core.statistics import MEASURES, Rates, Tally, tally
 from dueline.core.tasks import TaskStore
 from dueline_topics import Event, State
 from dueline_topics.limits import QUEUES_MAX
-from dueline_topics.messages import QueueReport, Report
+from dueline_topics.messages import Inspect, QueueReport, Report
 from dueline_topics.names import queue_of_destination
 
 _PROBLEMS_MAX: Final = 10
@@ -37,6 +40,7 @@ class Reporter:
     queues: QueueStates
     flow: FlowControl
     credits: Credits
+    staffing: Staffing
     runs: ScheduleRuns
     migration: Migration
     policy: Policy
@@ -48,7 +52,7 @@ class Reporter:
         return counts
 
     def report(self) -> Report | None:
-        if (queues := self.queue_reports()) is None:
+        if (queues := self.queue_reports(self.credits.now_ms)) is None:
             return None
         layout, resize, sources = self.migration.layout, self.checkpoint.resize, self.migration.arrivals.sources
         total = sum(self.store.counts.by_queue_and_state().values())
@@ -71,18 +75,32 @@ class Reporter:
             workers=list(islice(self.credits.workers(), _WORKERS_MAX)),
         )
 
-    def queue_reports(self) -> list[QueueReport] | None:
+    def with_details(self, report: Report, request: Inspect) -> Report:
+        if request.about == "workers":
+            return replace(report, workers=[], at_work=self.staffing.workers(self.credits.now_ms))
+        if request.about == "handlers":
+            return replace(report, workers=[], handlers=self.staffing.handlers(self.credits.now_ms))
+        return report
+
+    def queue_reports(self, appended_ms: int) -> list[QueueReport] | None:
+        """`appended_ms` is the broker's present, by which workers count as alive."""
         if not all(map(self.store.find_oldest, self.store.ready.queues())):
             return None
         counts = self.store.counts.by_queue_and_state()
         names = {queue for queue, _ in counts} | {each.queue for each in self.queues.settings() if each.is_paused}
+        per_minute, unserved = (
+            self.rates.last_minute(self.checkpoint.now_ms),
+            self.staffing.unserved_queues(appended_ms),
+        )
+        names |= unserved | {queue for queue, measure in per_minute if measure == "expired"}
         lines = defaultdict(list)
         for line in self.store.ready.queues():
             lines[queue_of_destination(line)].append(line)
         reports = [self._queue_report(queue, lines[queue], counts) for queue in sorted(names)[:QUEUES_MAX]]
-        per_minute = self.rates.last_minute(self.checkpoint.now_ms)
         for each in reports:
             each.rates = tuple(per_minute[each.queue, measure] / 60 for measure in MEASURES)
+            each.expired, each.is_declared = per_minute[each.queue, "expired"], each.queue in unserved
+            self.staffing.add_to(each, lines[each.queue], counts.get((each.queue, State.DISPATCHED), 0), appended_ms)
         return reports
 
     def _queue_report(self, queue: str, lines: list[str], counts: dict[tuple[str, str], int]) -> QueueReport:

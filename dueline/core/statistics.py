@@ -24,6 +24,7 @@ _MEASURES_OF_CHANGES: Final[dict[str, str]] = {
     Change.FIRED: "added",
     Change.EMITTED: "started",
     Change.STARTED: "started",
+    Change.EXPIRED: "expired",
 }
 _MEASURES_OF_STATES: Final[dict[str, str]] = dict.fromkeys((State.RETRY_WAIT, State.FAILED), "failed")
 _kind_of: Final = attrgetter("queue", "type", "state", "outcome")
@@ -46,7 +47,7 @@ def tally(events: Iterable[Event]) -> Tally:
 
 
 def measure_of(change: str, state: str) -> str | None:
-    """Tasks and runs are added; they are emitted, or an attempt is started; and attempts or messages fail."""
+    """Tasks and runs are added; they are emitted, or an attempt is started; attempts or messages fail; runs expire."""
     return _MEASURES_OF_CHANGES.get(change) or _MEASURES_OF_STATES.get(state)
 
 

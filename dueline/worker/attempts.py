@@ -4,20 +4,19 @@ import logging
 import math
 import time
 from functools import lru_cache
+from itertools import islice
 from typing import Final
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 from prometheus_client import Histogram
 
-from dueline._telemetry.logs import RAISED_LOGGER
 from dueline._telemetry.metrics import WorkerMetrics
-from dueline._telemetry.terminal import printable
 from dueline.worker.execution import Abandon, Begin, Process, StopAt
+from dueline.worker.failure_log import FailureLog
 from dueline.worker.leasing import Lease, Leases, Prefetch
 from dueline.worker.report import Report
-from dueline_topics import HandlerTarget
-from dueline_topics.messages import NO_PAYLOAD
+from dueline_topics.messages import LONGEST_MAX, NO_PAYLOAD, RunningAttempt
 
 _GIVEN_UP: Final = Report("canceled")
 _ASKED_TO_STOP: Final = Report("failed", "the attempt was stopped, as the scheduler asked")
@@ -48,6 +47,7 @@ class Attempts:
         self._leases = leases
         self._prefetch = prefetch
         self._running: dict[int, _Attempt] = {}
+        self._failure_log = FailureLog()
 
     def __len__(self) -> int:
         return len(self._running)
@@ -73,6 +73,13 @@ class Attempts:
 
     def count_begun_before(self, time_s: float) -> int:
         return sum(attempt.began_s < time_s for attempt in self._running.values())
+
+    def longest(self, now_s: float) -> list[RunningAttempt]:
+        def shown(attempt: _Attempt) -> RunningAttempt:
+            grant, for_ms = attempt.lease.grant, int((now_s - attempt.began_s) * 1000)
+            return RunningAttempt(grant.tenant, grant.task_id, grant.target.label(), for_ms, attempt.lease.progress)
+
+        return list(map(shown, islice(self._running.values(), LONGEST_MAX)))
 
     def tend(self, now_s: float) -> None:
         for lease_id, attempt in list(self._running.items()):
@@ -126,10 +133,10 @@ class Attempts:
                 crashed=report.crashed,
             )
         if report.outcome == "failed":
-            _log_failure(attempt.lease, report, was_stopped=verdict is not None)
+            self._failure_log.add(attempt.lease.grant, report, now_s, was_stopped=verdict is not None)
         if self._has_metrics:
             _timer_of(attempt.lease.queue, report.outcome).observe(now_s - attempt.began_s)
-        self._leases.end(attempt.lease, report)
+        self._leases.end(attempt.lease, report, int((now_s - attempt.began_s) * 1000))
 
     def _stop(self, attempt: _Attempt, report: Report, *, must_end: bool) -> None:
         if attempt.if_stopped is None:
@@ -146,27 +153,3 @@ def _timer_of(queue: str, outcome: str) -> Histogram:
 
 def _timed_out(attempt: _Attempt) -> Report:
     return Report("failed", f"the attempt timed out after {attempt.lease.grant.timeout_ms} ms")
-
-
-def _log_failure(lease: Lease, report: Report, *, was_stopped: bool) -> None:
-    grant = lease.grant
-    is_last = report.permanent or grant.attempt >= grant.max_attempts
-    is_expected = (was_stopped or report.retry_after_ms is not None) and not is_last
-    logger = log if was_stopped or report.crashed else logging.getLogger(RAISED_LOGGER)
-    logger.log(
-        logging.INFO if is_expected else logging.ERROR,
-        "Task %r (%r) failed %sat attempt %d of %d:\n%s",
-        grant.task_id,
-        str(grant.target),
-        "for good " * is_last,
-        grant.attempt,
-        grant.max_attempts,
-        "\n".join(f"    {printable(line)}" for line in (report.error or "").rstrip().split("\n")),
-        extra={
-            "tenant": grant.tenant,
-            "task_id": grant.task_id,
-            "run_id": grant.run_id,
-            "attempt": grant.attempt,
-            "handler": grant.target.name if type(grant.target) is HandlerTarget else None,
-        },
-    )

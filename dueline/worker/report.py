@@ -20,7 +20,7 @@ class Report(Struct, array_like=True, gc=False):
     crashed: bool = False
     """The process that ran it died."""
 
-    def as_finish(self, run: Grant, lease_token: str) -> Finish:
+    def as_finish(self, run: Grant, lease_token: str, took_ms: int | None = None) -> Finish:
         return Finish(
             run.task_id,
             run.run_id,
@@ -32,5 +32,6 @@ class Report(Struct, array_like=True, gc=False):
             self.permanent,
             self.retry_after_ms,
             self.crashed,
+            took_ms,
             tenant=run.tenant,
         )

@@ -21,7 +21,7 @@ from dueline.worker.execution import Pool, Recycling, Work
 from dueline.worker.inbox import Inbox
 from dueline.worker.leasing import Connection, Leases, Outbox, Supply
 from dueline_topics.limits import QUEUES_MAX
-from dueline_topics.messages import Declare
+from dueline_topics.messages import Activity, Declare
 from dueline_topics.names import WORKER_ADDRESS
 
 _TEND_S: Final = 0.05
@@ -64,6 +64,7 @@ class Worker:
         self._attempts: Attempts = Attempts(
             self._leases, self._supply.prefetch, work.stop_grace_s, has_metrics=settings.metrics_port is not None
         )
+        self._outbox.activity = lambda now_s: Activity(self._slots, len(self._attempts), self._attempts.longest(now_s))
         self._pool = Pool(
             self._inbox,
             (work, settings, concurrency),

@@ -23,7 +23,7 @@ from dueline_agents.gateway.http import views
 from dueline_agents.history.model import merging
 from dueline_agents.history.model.batch import Batch
 from dueline_agents.history.model.rows import RecordPosition, TaskFilter
-from dueline_agents.history.sql import queries, schema
+from dueline_agents.history.sql import schema, task_lists
 from dueline_agents.history.sql.databases import database_at
 from dueline_agents.history.store import History
 from dueline_topics.limits import TIME_MAX_MS
@@ -250,8 +250,8 @@ def test_attempts_with_long_and_short_logs_are_written_together(open_history):
 
 
 def test_filters_agree_with_a_plain_search_however_few_rows_a_page_may_scan(open_history, monkeypatch):
-    monkeypatch.setattr(queries, "_SCAN_MAX", 7)
-    monkeypatch.setattr(queries, "_TENANTS_MAX", 1)
+    monkeypatch.setattr(task_lists, "_SCAN_MAX", 7)
+    monkeypatch.setattr(task_lists, "_TENANTS_MAX", 1)
     story, chance, rows = Story(), Random(2), []
     for number in range(60):
         choices = {
@@ -279,7 +279,7 @@ def test_filters_agree_with_a_plain_search_however_few_rows_a_page_may_scan(open
 
         def in_either_state(after, limit, wanted=wanted):
             filters = (structs.replace(wanted, state=state) for state in choices["state"])
-            return queries.joined([history.tasks(each, after, limit) for each in filters], limit)
+            return history.search(list(filters), after, limit)
 
         in_any_state = structs.replace(wanted, state=None)
         assert every(in_either_state, 4) == every(lambda *page, wanted=in_any_state: history.tasks(wanted, *page), 50)

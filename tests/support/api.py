@@ -60,3 +60,20 @@ def start_history(stage, *flags):
     history = stage.serve([*DUELINE, "history", *stage.flags, *flags])
     stage.agents.append(history)
     return history
+
+
+class System:
+    """An agent, history and a gateway. `flags` go to the last two."""
+
+    def __init__(self, stage, *flags, agent_flags=(), gateway_flags=()):
+        self._stage, self._flags = stage, flags
+        self.agent = stage.init(2).start_agent("a", *agent_flags, wait=False)
+        self.start_history()
+        self.gateway, self.url = start_gateway(stage, *flags, *gateway_flags)
+        self.agent.await_log("Running")
+
+    def start_history(self):
+        self.history = start_history(self._stage, *self._flags)
+
+    def cli(self, *arguments):
+        return self._stage.cli(*arguments, "--url", self.url, stdin="")

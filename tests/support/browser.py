@@ -47,6 +47,13 @@ class Tab:
     def open(self, path):
         return self.page.goto(path).status
 
+    def sign_in(self, key):
+        self.open("/")
+        self.fill(key=key)
+        self.press("Sign in")
+        self.sees("Sign out", "footer")
+        return self
+
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()
 

@@ -61,8 +61,8 @@ class Stage(contextlib.ExitStack):
         self.agents.append(agent)
         return agent.await_log("Running") if wait else agent
 
-    def start_worker(self, *flags):
-        worker = self.serve([*DUELINE, "worker", "tests.support.handlers:app", *self.flags, *flags])
+    def start_worker(self, *flags, app="tests.support.handlers:app"):
+        worker = self.serve([*DUELINE, "worker", app, *self.flags, *flags])
         self.agents.append(worker)
         return worker.await_log("Worker")
 

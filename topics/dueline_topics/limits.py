@@ -27,6 +27,8 @@ UPDATE_COMMANDS_MAX: Final = 1_000
 QUEUES_MAX: Final = 1_000
 
 # What an app declares goes to each partition in one record.
+TAGS_MAX: Final = 8
+TAG_CHARS_MAX: Final = 100
 MANIFEST_BYTES_MAX: Final = 512 * KIB
 RELAY_COMMANDS_MAX: Final = 1_000
 CRON_CHARS_MAX: Final = 500

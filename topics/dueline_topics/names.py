@@ -137,6 +137,11 @@ class Names:
     def history_group(self, reading: str) -> str:
         return f"{self.namespace}.history.{reading}"
 
+    @property
+    def history_pulse(self) -> str:
+        """A group with no members, whose one offset says when history last ran."""
+        return self.history_group("pulse")
+
     def agent(self, agent_id: str) -> str:
         """An agent's transactional id, by which it is known everywhere."""
         return f"{self.namespace}.scheduler.{agent_id}"

@@ -1,8 +1,9 @@
 """Asks the partitions for their reports, and adds them up."""
 
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from datetime import timedelta
 from operator import add
@@ -83,7 +84,7 @@ class Overview(Struct):
 def totals_by_queue(parts: Iterable[QueueReport]) -> list[QueueReport]:
     totals: dict[str, QueueReport] = {}
     for part in parts:
-        total = totals.setdefault(part.queue, QueueReport(part.queue))
+        total = totals.setdefault(part.queue, QueueReport(part.queue, has_worker=False))
         total.is_paused |= part.is_paused
         total.waiting += part.waiting
         total.waiting_for_limit += part.waiting_for_limit
@@ -91,6 +92,11 @@ def totals_by_queue(parts: Iterable[QueueReport]) -> list[QueueReport]:
         total.due += part.due
         total.running += part.running
         total.failed += part.failed
+        total.expired += part.expired
+        total.due_for_workers += part.due_for_workers
+        total.has_worker |= part.has_worker
+        total.is_declared |= part.is_declared
+        total.stranded = dict(Counter(total.stranded) + Counter(part.stranded))
         total.rates = tuple(map(add, total.rates, part.rates))
         times = [at for at in (total.oldest_due_at, part.oldest_due_at) if at is not None]
         total.oldest_due_at = min(times, default=None)
@@ -112,12 +118,12 @@ class Inspector:
     def close(self) -> None:
         self._session.close()
 
-    def overview(self, partitions: Iterable[int]) -> Overview:
+    def overview(self, partitions: Iterable[int], request: Inspect | None = None) -> Overview:
         """A partition that does not answer in time is left out. Raises `NotStored` if none could be asked."""
         if self._session.is_over:
             self._session = self._session.successor
         self._session.connect().result()
-        calls = [self._session.send([Inspect()], wait=True, partition=number) for number in partitions]
+        calls = [self._session.send([copy(request or Inspect())], wait=True, partition=number) for number in partitions]
         if calls and all(isinstance(call.exception(), NotStored) for call in calls):
             calls[0].result()
         reports = []

@@ -1,7 +1,7 @@
 """What `dueline status` reports: topics, agents, workers, lag, queues and the layout."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Final
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
@@ -10,11 +10,13 @@ from msgspec import Struct
 from dueline._kafka import KafkaClients, error_of, failure_of
 from dueline.errors import DuelineError
 from dueline.settings import Settings
+from dueline_agents.admin import concerns
 from dueline_agents.admin.cluster import Cluster, too_few_replicas
+from dueline_agents.admin.history_pulse import history_silent_ms
 from dueline_agents.admin.overview import Inspector, Resize
 from dueline_agents.admin.presences import live_agents
 from dueline_topics.messages import QueueReport
-from dueline_topics.presence import Presence, holders, without_standby
+from dueline_topics.presence import Presence, holders
 
 NO_AGENT: Final = "no scheduler agent is running; start one with `dueline scheduler`"
 
@@ -87,10 +89,17 @@ class Status(Struct):
     now: int | None = None
     warnings: list[str] = []
 
+    def add(self, found: Iterable[concerns.Concern]) -> None:
+        for each in found:
+            if each.level != "note":
+                (self.problems if each.is_problem else self.warnings).append(str(each))
+
 
 def read_status(settings: Settings) -> Status:
     status = read_membership(settings)
     held = [each.partition for each in status.partitions if each.agent]
+    if status.partitions:
+        status.add(concerns.of_history(history_silent_ms(settings)))
     if not held:
         return status
     try:
@@ -102,6 +111,7 @@ def read_status(settings: Settings) -> Status:
     status.layout, status.resize, status.queues = overview.count, overview.resize(), overview.queues()
     status.workers += [WorkerStatus(*worker, numbers) for worker, numbers in sorted(overview.workers().items())]
     status.now = overview.now_ms or None
+    status.add(concerns.of_queues(status.queues, overview.now_ms))
     status.problems += sorted({problem for report in overview.reports.values() for problem in report.problems})
     for each in status.partitions:
         each.tasks = overview.reports[each.partition].tasks if each.partition in overview.reports else None
@@ -122,7 +132,7 @@ def read_membership(settings: Settings) -> Status:
         problems += too_few_replicas(commands, found)
         agents = live_agents(settings) if topics[names.agents] else []
         status.agents = [AgentStatus(each.agent, each.host, sorted(each.holds)) for each in agents]
-        status.warnings = warnings_of(agents)
+        status.add(concerns.of_agents(agents))
         queues = [
             queue for topic in listed if (queue := names.queue_of(topic.name)) and topic.name == names.offers(queue)
         ]
@@ -176,12 +186,3 @@ def read_partitions(settings: Settings, count: int, agents: Collection[Presence]
         )
         for number, (start, end) in enumerate(spans)
     ]
-
-
-def warnings_of(agents: Collection[Presence]) -> list[str]:
-    """What makes no task late yet, but would if an agent died."""
-    warnings = [f"the agent {each.agent} cannot reach every broker" for each in agents if each.is_cut_off and each.size]
-    if numbers := without_standby(agents):
-        which = f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
-        warnings.append(f"no standby is ready for {which}, so a failover there would wait for a restore")
-    return warnings

@@ -38,6 +38,7 @@ def history(settings: Settings, rebuild: bool) -> None:
 @click.option("--no-keys", is_flag=True, help="Ask for no key, so that anyone on this machine is an admin.")
 @_databases
 @click.option("--redis", metavar="URL", help="redis://…, to share rate limits with other gateways.")
+@click.option("--root-path", metavar="PATH", help="Where a proxy serves it, such as /ops/dueline.")
 @click.option("--processes", type=click.IntRange(1, 256), default=1, show_default=True)
 @log_option
 @with_settings

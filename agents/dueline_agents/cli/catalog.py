@@ -52,11 +52,13 @@ SECTIONS: Final = {
             "dueline cancel remind-7",
             "dueline cancel export-7 --interrupt",
             "cat ids.txt | dueline cancel -",
+            "dueline cancel --all --tag hotel=7",
         ),
         "retry": Listing(
             "tasks",
             "Run failed tasks again.",
             "dueline retry export-7",
+            "dueline retry --all --handler charge --since 1d",
             "dueline list --state failed --json | dueline retry --from-json -",
         ),
     },
@@ -86,6 +88,12 @@ SECTIONS: Final = {
             "List tasks from history.",
             "dueline list --state pending --state retry_wait --queue mail",
             "dueline list --prefix remind- --limit 20 --url http://localhost:8080",
+        ),
+        "handlers": Listing(
+            "lists",
+            "Show each handler's workers and figures.",
+            "dueline handlers",
+            "dueline handlers --json | jq .name",
         ),
         "executions": Listing(
             "lists",

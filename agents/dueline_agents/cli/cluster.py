@@ -7,11 +7,11 @@ from typing import Final
 
 import click
 
-from dueline._telemetry.terminal import counted
+from dueline._telemetry.terminal import counted, printable
 from dueline.settings import Settings
 from dueline_agents.admin import Resize, Status, read_status, scaling
 from dueline_agents.cli.options import PARTITIONS, json_option, with_settings
-from dueline_agents.cli.output import on_terminal, print_json, print_table, progress_bar, shown_time
+from dueline_agents.cli.output import on_terminal, print_json, print_line, print_table, progress_bar, shown_time
 from dueline_topics.calendar import format_time
 from dueline_topics.durations import format_distance, format_duration
 
@@ -33,9 +33,9 @@ def status(settings: Settings, as_json: bool) -> None:
                 click.echo()
                 print_table(header.split(", "), rows)
     for warning in report.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        print_line(f"Warning: {warning}", err=True)
     for problem in report.problems:
-        click.echo(f"Problem: {problem}", err=True)
+        click.echo("\n".join(map(printable, f"Problem: {problem}".split("\n"))), err=True)
     if report.problems:
         sys.exit(1)
 

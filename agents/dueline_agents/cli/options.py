@@ -27,6 +27,7 @@ _SETTING_FLAGS: Final = (
     "attempts_database",
     "outbox_database",
     "redis",
+    "root_path",
     "url",
     "log_format",
     "metrics_port",
@@ -71,10 +72,19 @@ def _payload(text: str) -> Raw:
         raise ValueError(f"""{error}. Give JSON, such as '{{"id": 7}}', or '"text"' for a string""") from None
 
 
+def _tag(text: str) -> str:
+    """As HTTP spells it."""
+    name, has_value, value = text.partition("=")
+    if not (has_value and value):
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return f"{parse_name(name)}:{value}"
+
+
 DURATION: Final = Parsed("duration", parse_duration)
 TIME: Final = Parsed("time", _time)
 PAYLOAD: Final = Parsed("json", _payload)
 NAME: Final = Parsed("name", parse_name)
+TAG: Final = Parsed("tag", _tag)
 PARTITIONS: Final = click.IntRange(1, 10_000)
 
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")

@@ -9,25 +9,27 @@ from dueline import Client, Retry
 from dueline.client import Link, given
 from dueline.errors import DeliveryError
 from dueline.settings import Settings
+from dueline_agents.cli.bulk import act_if_bulk, bulk_options
 from dueline_agents.cli.ids import named_tasks
-from dueline_agents.cli.options import DURATION, NAME, Parsed, all_of, json_option, with_settings
+from dueline_agents.cli.options import DURATION, NAME, TAG, Parsed, all_of, json_option, with_settings
 from dueline_agents.cli.output import print_json, print_line
 from dueline_agents.cli.replies import show_reply
 from dueline_agents.cli.targets import pop_target, target_options
 from dueline_agents.cli.task_flags import flags_of
 from dueline_topics.messages import OptionGroup, parse_limit
 
-_common = all_of(
-    click.argument("task_ids", metavar="ID...", nargs=-1, required=True),
+_options = all_of(
     click.option("--tenant", type=NAME, help="Whose task it is.  [default: default]"),
     click.option("--timeout", type=DURATION, help="How long to wait for an answer.  [default: 10s]"),
     json_option,
     with_settings,
 )
-_of_stored_tasks = all_of(
-    click.option("--from-json", is_flag=True, help="With -, read what `list --json` prints, with each task's tenant."),
-    _common,
+_from_json = click.option(
+    "--from-json", is_flag=True, help="With -, read what `list --json` prints, with each task's tenant."
 )
+_common = all_of(click.argument("task_ids", metavar="ID...", nargs=-1, required=True), _options)
+_of_stored_tasks = all_of(_from_json, _common)
+_of_some_or_all = all_of(click.argument("task_ids", metavar="[ID]...", nargs=-1), _from_json, bulk_options, _options)
 
 
 @click.command()
@@ -42,18 +44,21 @@ _of_stored_tasks = all_of(
     metavar="KEY=N[/PERIOD]",
     help="Among tasks with this key, at most N at once, or N starts in the period. May be repeated.",
 )
+@click.option("--tag", type=TAG, multiple=True, metavar="NAME=VALUE", help="To find it by. May be repeated.")
 @target_options
 @click.option("--max-attempts", type=int, help="For a handler, webhook or script.  [default: 20]")
 @flags_of(OptionGroup.ATTEMPTS)
 @_common
-def schedule(max_attempts: int | None, **flags: Any) -> None:
+def schedule(max_attempts: int | None, tag: tuple[str, ...], **flags: Any) -> None:
     """Schedule tasks. With none of --at, --in, --cron and --every, they are due now.
 
     An ID of - reads ids from standard input, one a line.
     """
     policy = None if max_attempts is None else Retry(max_attempts=max_attempts)
     target = pop_target(flags)
-    _run(type="schedule", target=target, retry=policy, **flags)
+    if len(tags := dict(each.split(":", 1) for each in tag)) < len(tag):
+        raise click.UsageError("give each tag's name once")
+    _run(type="schedule", target=target, retry=policy, tags=tags or None, **flags)
 
 
 @click.command()
@@ -71,13 +76,25 @@ def reschedule(**flags: Any) -> None:
 
 @click.command()
 @click.option("--interrupt", is_flag=True, help="Ask a running task to stop.")
-@_of_stored_tasks
+@_of_some_or_all
 def cancel(**flags: Any) -> None:
     """Cancel tasks that are not running, or schedules.
 
     An ID of - reads ids from standard input, one a line.
     """
-    _run(type="cancel", **flags)
+    if not act_if_bulk("cancel", flags):
+        _run(type="cancel", **flags)
+
+
+@click.command()
+@_of_some_or_all
+def retry(**flags: Any) -> None:
+    """Run failed tasks again, with fresh attempts.
+
+    An ID of - reads ids from standard input, one a line.
+    """
+    if not act_if_bulk("retry", flags):
+        _run(type="retry", **flags)
 
 
 def _with_no_fields(name: str, summary: str) -> click.Command:
@@ -90,7 +107,6 @@ def _with_no_fields(name: str, summary: str) -> click.Command:
 
 
 get = _with_no_fields("get", "Show tasks that are pending or ended lately.")
-retry = _with_no_fields("retry", "Run failed tasks again, with fresh attempts.")
 pause = _with_no_fields("pause", "Let schedules' times pass with no run.")
 resume = _with_no_fields("resume", "End schedules' pauses. Each goes on with its next time from now.")
 trigger = _with_no_fields("trigger", "Give schedules one extra run, now.")

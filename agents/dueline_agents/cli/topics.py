@@ -9,8 +9,8 @@ from msgspec import DecodeError, json
 
 from dueline import ConfigError
 from dueline._processes.signals import stop_on_signals
+from dueline._telemetry.causes import cause_of
 from dueline._telemetry.logs import log_to_stderr
-from dueline._telemetry.terminal import cause_of
 from dueline.settings import Settings
 from dueline_agents.admin import NO_AGENT, follow, live_agents, provisioning
 from dueline_agents.cli.options import NAME, PARTITIONS, json_option, with_settings

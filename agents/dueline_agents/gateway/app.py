@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from dueline._telemetry import metrics
 from dueline.settings import Settings
-from dueline_agents.gateway.api import lists, openapi, queues, reference, tasks
+from dueline_agents.gateway.api import bulk, handlers, lists, openapi, queues, reference, tasks
 from dueline_agents.gateway.dashboard import Dashboard
 from dueline_agents.gateway.http import (
     Endpoint,
@@ -27,7 +27,7 @@ from dueline_agents.gateway.http import (
 )
 from dueline_topics import Code
 
-ROUTES: Final = (*tasks.ROUTES, *lists.ROUTES, *queues.ROUTES)
+ROUTES: Final = (*tasks.ROUTES, *lists.ROUTES, *bulk.ROUTES, *handlers.ROUTES, *queues.ROUTES)
 
 log = logging.getLogger("dueline.gateway")
 
@@ -40,7 +40,7 @@ class Gateway:
         self._dashboard = Dashboard(self._guard)
         api = [self._guard.endpoint(route, self._respond) for route in ROUTES]
         endpoints = [*api, *self._dashboard.endpoints(), *self._open_endpoints()]
-        self.app = application(endpoints, self._on_error, self._guard.backend.close)
+        self.app = application(endpoints, self._on_error, self._guard.backend.close, settings.root_path)
 
     async def _respond(self, route: Route, request: Request, headers: Mapping[str, str]) -> Response:
         try:
@@ -52,7 +52,9 @@ class Gateway:
 
     def _open_endpoints(self) -> list[Endpoint]:
         """They need no key, and tell nothing of any task."""
-        document = openapi.document(ROUTES, has_keys=bool(self._guard.keys))
+        document = openapi.document(
+            ROUTES, self._guard.backend.settings.root_path, has_keys=self._guard.keys.are_required
+        )
         healthy = json.encode(views.Health("ok"))
 
         async def ready(_: Request) -> Response:
@@ -75,7 +77,7 @@ class Gateway:
         problem = _problem_of(error)
         body, media_type, headers = json.encode(problem.details), problems.MEDIA_TYPE, problem.headers
         if "text/html" in request.headers.get("accept", "") and not request.scope["raw_path"].startswith(b"/v1/"):
-            (body, headers), media_type = self._dashboard.error_page(problem), "text/html"
+            (body, headers), media_type = self._dashboard.error_page(problem, request), "text/html"
         return Response(body, status_code=problem.details.status, media_type=media_type, headers=headers)
 
 

@@ -3,7 +3,12 @@
 from dueline_agents.history.model import (
     LATE,
     SCHEDULE,
+    TOOK,
+    TOOK_BOUNDS_MS,
     AttemptRow,
+    Backlog,
+    ChangeRow,
+    FailureGroup,
     FailureRow,
     Page,
     Position,
@@ -11,14 +16,18 @@ from dueline_agents.history.model import (
     RunRow,
     TaskFilter,
 )
-from dueline_agents.history.sql import joined
 from dueline_agents.history.staleness import oldest_unstored_ms
 from dueline_agents.history.store import History
 
 __all__ = [
     "LATE",
     "SCHEDULE",
+    "TOOK",
+    "TOOK_BOUNDS_MS",
     "AttemptRow",
+    "Backlog",
+    "ChangeRow",
+    "FailureGroup",
     "FailureRow",
     "History",
     "Page",
@@ -27,6 +36,5 @@ __all__ = [
     "RunRow",
     "TaskFilter",
     "agent",
-    "joined",
     "oldest_unstored_ms",
 ]

@@ -15,6 +15,7 @@ from dueline import Unreachable
 from dueline._telemetry.health import Liveness
 from dueline._telemetry.metrics import HistoryMetrics
 from dueline.settings import Settings
+from dueline_agents.admin import keep_pulse
 from dueline_agents.history.expiry import report_expired
 from dueline_agents.history.model import Batch, RecordPosition, Unavailable
 from dueline_agents.history.reader import Reader
@@ -59,7 +60,8 @@ class _Agent:
             group = self._settings.names.history_group(
                 self._retrying(lambda: self._history.group_suffix(reset=rebuild))
             )
-            with in_threads(self._stop, [partial(self._watch_expiry, group)]), contextlib.suppress(_Stopped):
+            beside = [partial(self._watch_expiry, group), partial(keep_pulse, self._settings, self._stop)]
+            with in_threads(self._stop, beside), contextlib.suppress(_Stopped):
                 while not self._stop.is_set():
                     self._retrying(lambda: report_expired(self._settings, group))
                     with contextlib.closing(Reader(self._settings, group)) as reader:

@@ -16,7 +16,10 @@ from dueline.settings import Settings
 from dueline_agents.history.cassandra.address import Address
 from dueline_agents.history.model import (
     AttemptRow,
+    Backlog,
     Batch,
+    ChangeRow,
+    FailureGroup,
     FailureRow,
     Page,
     Position,
@@ -25,7 +28,7 @@ from dueline_agents.history.model import (
     TaskFilter,
     merging,
 )
-from dueline_agents.history.sql import database_at, queries, schema, trends, upserts
+from dueline_agents.history.sql import database_at, queries, schema, task_lists, trends, upserts
 from dueline_topics.durations import milliseconds
 from dueline_topics.limits import TIME_MIN_MS
 
@@ -39,8 +42,12 @@ _AGES: Final = (
     schema.attempts.c.started_at,
     schema.rejections.c.rejected_at,
     schema.failures.c.failed_at,
+    schema.failure_groups.c.last_at,
+    schema.changes.c.at,
     schema.activity.c.minute,
+    schema.work.c.minute,
 )
+_KEEP_WORK_MS: Final = 7_200_000
 
 
 class History:
@@ -79,25 +86,34 @@ class History:
             self._upsert(connection, schema.attempts, merging.ATTEMPT, () if cassandra else batch.attempts.items())
             self._upsert(connection, schema.rejections, merging.KEEP_FIRST, batch.rejections.items())
             self._upsert(connection, schema.failures, merging.KEEP_FIRST, batch.failures.items())
-            trends.add(self._database, connection, batch.counts)
+            self._upsert(connection, schema.changes, merging.KEEP_FIRST, batch.changes.items())
+            self._upsert(connection, schema.tags, merging.KEEP_FIRST, batch.tags.items())
+            trends.add(self._database, connection, batch.sums)
 
     def prune(self, now_ms: int) -> bool:
         """Delete some of what is past its retention. True if there may be more. The manual clock's rows stay."""
         counts = []
         for age in _AGES:
-            key, is_old = list(age.table.primary_key), age.between(TIME_MIN_MS, now_ms - self._keep_ms)
+            keep_ms = min(self._keep_ms, _KEEP_WORK_MS) if age.table is schema.work else self._keep_ms
+            key, is_old = list(age.table.primary_key), age.between(TIME_MIN_MS, now_ms - keep_ms)
             old = select(*key).where(is_old).order_by(age).limit(_PRUNED_AT_ONCE)
             with self._transaction() as connection:
+                if age.table is schema.tasks:
+                    of_task = tuple_(*(schema.tags.c[each.name] for each in key))
+                    connection.execute(delete(schema.tags).where(of_task.in_(old)))
                 counts.append(connection.execute(delete(age.table).where(tuple_(*key).in_(old), is_old)).rowcount)
         return _PRUNED_AT_ONCE in counts
 
     def task(self, tenant: str, task_id: str) -> Task | None:
         with self._index_walk() as connection:
-            return queries.task(connection, tenant, task_id)
+            return task_lists.task(connection, tenant, task_id)
 
     def tasks(self, wanted: TaskFilter, after: Position | None, limit: int) -> Page[Task]:
         with self._index_walk() as connection:
-            return queries.tasks(connection, wanted, after, limit)
+            return task_lists.tasks(connection, wanted, after, limit)
+
+    def search(self, any_of: Sequence[TaskFilter], after: Position | None, limit: int) -> Page[Task]:
+        return task_lists.joined([self.tasks(each, after, limit) for each in any_of], limit)
 
     def runs(self, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[RunRow]:
         with self._index_walk() as connection:
@@ -118,6 +134,31 @@ class History:
     def failures(self, tenant: str | None, before: Position | None, limit: int) -> Page[FailureRow]:
         with self._index_walk() as connection:
             return queries.failures(connection, tenant, before, limit)
+
+    def rejections_by_prefix(self, tenant: str | None, prefix: str, limit: int) -> Page[RejectionRow]:
+        with self._index_walk() as connection:
+            return queries.rejections_by_prefix(connection, tenant, prefix, limit)
+
+    def changes(self, tenant: str, task_id: str, before: Position | None, limit: int) -> Page[ChangeRow]:
+        with self._index_walk() as connection:
+            return queries.changes(connection, tenant, task_id, before, limit)
+
+    def failure_groups(self, tenant: str | None, limit: int) -> list[FailureGroup]:
+        with self._transaction() as connection:
+            return trends.failure_groups(connection, tenant, limit)
+
+    def dismiss(self, tenant: str, cause: str) -> None:
+        """Forgets a group of failures. Its tasks stay as they are, and the next such failure begins it anew."""
+        with self._transaction() as connection:
+            connection.execute(delete(schema.failure_groups).filter_by(tenant=tenant, cause=cause))
+
+    def work(self, tenant: str | None, first_ms: int) -> list[tuple[str, int, str, int]]:
+        with self._transaction() as connection:
+            return trends.work(connection, tenant, first_ms)
+
+    def backlog(self, tenant: str | None, now_ms: int) -> tuple[list[Backlog], bool]:
+        with self._index_walk() as connection:
+            return trends.backlog(connection, tenant, now_ms)
 
     def activity(self, tenant: str | None, first_ms: int, step_ms: int) -> Counter[tuple[int, str]]:
         with self._transaction() as connection:

@@ -14,6 +14,7 @@ from dueline.settings import Settings
 from dueline_agents.runtime.gc_tuning import tune_gc
 from dueline_agents.scheduler.agent import Agent
 from dueline_agents.scheduler.hang_detector import HangDetector
+from dueline_agents.scheduler.history_watch import watch_history
 from dueline_agents.scheduler.kafka import ConfluentKafka
 from dueline_agents.scheduler.ports import Kafka
 from dueline_agents.scheduler.storage import Memory, RocksDisk, StateFolder
@@ -68,4 +69,8 @@ def open_agent(settings: Settings, state_dir: Path) -> Iterator[Agent]:
 def run_agent(settings: Settings, state_dir: Path, stop: threading.Event) -> None:
     tune_gc()
     with open_agent(settings, state_dir) as agent:
+        if settings.metrics_port is not None:
+            threading.Thread(
+                target=watch_history, args=(settings, stop), name="dueline-history-watch", daemon=True
+            ).start()
         agent.run(stop)

@@ -212,11 +212,12 @@ def _target_of(command: Schedule) -> WorkSpec | MessageTarget | None:
 
 
 def _ties_of(command: Schedule) -> Ties | None:
-    if command.limits is None and command.on_failure is None and not command.after:
+    if command.limits is None and command.on_failure is None and not (command.after or command.tags):
         return None
     count = len(command.after or ())
     after = After(command.if_failed or "fail", count, awaited=count) if count else None
-    return Ties(None if command.limits is None else tuple(command.limits), command.on_failure, after)
+    limits = None if command.limits is None else tuple(command.limits)
+    return Ties(limits, command.on_failure, after, tags=command.tags or None)
 
 
 def _owned_by_an_app(row: ScheduleRow) -> Refusal:

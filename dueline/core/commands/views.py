@@ -65,6 +65,7 @@ class TaskViews:
             start_within_ms=row.start_within_ms,
             waiting_for=self._waiting_for(row, now_ms),
             progress=self._progress(row),
+            stopping=_is_stopping(row),
         )
         add_definition(task, row, self.store.payload(row))
         self._add_ties(task, row)
@@ -114,8 +115,13 @@ class TaskViews:
         task.open_runs += (OpenRun(row.run_id, row.state, row.execute_at, attempt),)
         task.waiting_for = task.waiting_for or self._waiting_for(row, now_ms)
         task.progress = self._progress(row) or task.progress
+        task.stopping |= _is_stopping(row)
         if attempt:
             task.attempt, task.last_error = attempt, error or task.last_error
+
+
+def _is_stopping(row: Row) -> bool:
+    return type(row) is LeasedTask and row.state is State.RUNNING and row.is_interrupted
 
 
 def _add_attempt(task: Task, attempt: int, error: str | None, result: bytes | None) -> None:

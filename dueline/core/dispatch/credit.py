@@ -16,6 +16,7 @@ from dueline_topics.messages import (
     LEFT,
     REFRESH_MS,
     UNDECLARED,
+    Activity,
     Backlog,
     Credit,
     Grant,
@@ -29,6 +30,8 @@ from dueline_topics.names import family_of, lane_of
 # and nothing more until it has answered.
 _FRESH_MS: Final = 1_000
 _GONE_MS: Final = 3 * REFRESH_MS
+# Reports miss a worker sooner than it loses its credit.
+_MISSED_MS: Final = 2 * REFRESH_MS
 # A grant that a live worker has not received after this long was lost with the topic's records.
 _LOST_MS: Final = 60_000
 _ACCOUNTS_MAX: Final = 20_000
@@ -71,6 +74,8 @@ class Worker:
     app: str | None = None
     handlers: Container[str] | None = None
     """Both are None if it has declared no app."""
+    activity: Activity | None = None
+    activity_at_ms: int = 0
 
     def can_run(self, handler: str | None) -> bool:
         handlers = self.handlers
@@ -85,6 +90,7 @@ class Credits:
 
     def __init__(self, checkpoint: Checkpoint, present: Present, apps: Apps, output: OutputBuffer) -> None:
         self.now_ms = 0
+        self.listening_since_ms: int | None = None
         self._checkpoint = checkpoint
         self._present = present
         self._apps = apps
@@ -102,6 +108,16 @@ class Credits:
     def workers(self) -> Iterator[tuple[str, str]]:
         """Each worker's name, with each of its queues."""
         return ((worker.name, queue) for worker in self._workers.values() for queue in worker.accounts)
+
+    def live_workers(self, now_ms: int) -> list[Worker]:
+        return [each for each in self._workers.values() if now_ms - each.heard_at_ms <= _MISSED_MS]
+
+    def is_served(self, queue: str, handler: str | None, now_ms: int) -> bool:
+        """Whether some worker has shown life lately. A new owner of the partition first gives them time to."""
+        if self.listening_since_ms is None or now_ms - self.listening_since_ms <= _MISSED_MS:
+            return True
+        workers = (account.worker for account in self._accounts.get(queue, ()))
+        return any(now_ms - each.heard_at_ms <= _MISSED_MS and each.can_run(handler) for each in workers)
 
     def update(self, update: WorkerUpdate) -> None:
         if not update.credits:
@@ -122,6 +138,8 @@ class Credits:
         self._workers.move_to_end(update.address)
         worker.heard_at_ms, worker.sent_ms = self.now_ms, update.sent_ms
         worker.app, worker.handlers = update.app, handlers
+        if update.activity is not None:
+            worker.activity, worker.activity_at_ms = update.activity, self.now_ms
         for credit in update.credits:
             self._renew(worker.accounts.get(credit.queue) or self._open(worker, credit.queue), credit)
 

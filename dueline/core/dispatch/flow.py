@@ -59,8 +59,13 @@ class FlowControl:
             return self.why_closed(row.line()) is None
         if self.manual_clock or self.credits.has_worker_for(row.queue, row.work.handler()):
             return True
-        state = self.queues.get(row.queue)
-        return state is not None and abs(self.checkpoint.now_ms - state.heard_at) < _BUSY_READER_MS
+        return self.has_reader(row.queue)
+
+    def has_reader(self, queue: str, running: int = 0) -> bool:
+        """Whether the queue's topic of offers seems to have one. The runs that are `running` may be that one's."""
+        if (state := self.queues.get(queue)) is None or not state.heard_at:
+            return False
+        return running > 0 or abs(self.checkpoint.now_ms - state.heard_at) < _BUSY_READER_MS
 
     def is_known(self, line: str) -> bool:
         return destination_of(line) in self.topics.access

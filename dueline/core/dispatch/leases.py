@@ -167,7 +167,7 @@ class Leases:
             attempt.error = f"the lease lapsed: {row.worker} died, lost Kafka or ran past the timeout"
         else:
             attempt.outcome, attempt.error = report.outcome, report.error
-            attempt.result, attempt.logs = report.result, report.logs
+            attempt.result, attempt.logs, attempt.took_ms = report.result, report.logs, report.took_ms
         count, wake_at, retry = row.attempt, None, row.work.retry
         if attempt.outcome == "succeeded":
             state = _SUCCEEDED

@@ -1,4 +1,4 @@
-"""The part of a task's row that ties it to limits and to other tasks. Most tasks have none."""
+"""The part of a task's row that ties it to limits, to other tasks and to tags. Most tasks have none."""
 
 from typing import Final, Literal
 
@@ -67,6 +67,7 @@ class Ties(Struct, array_like=True, frozen=True, gc=False):
     """When the first of the debounced requests came that it stands for."""
     rerun_at: int | None = None
     """Set while it has a `Rerun` row."""
+    tags: dict[str, str] | None = None
 
     def hold(self) -> Hold | None:
         if self.after is not None and self.after.awaited:
@@ -75,7 +76,7 @@ class Ties(Struct, array_like=True, frozen=True, gc=False):
 
     def terms(self) -> "Ties":
         """Only what the task was scheduled with, and a schedule passes on to its runs."""
-        return Ties(self.limits, self.on_failure)
+        return Ties(self.limits, self.on_failure, tags=self.tags)
 
 
 NO_TIES: Final = Ties()

@@ -26,6 +26,7 @@ class Attempt(Struct, gc=False):
     error: str | None = None
     result: Raw | None = None
     logs: str | None = None
+    took_ms: int | None = None
 
 
 def event_of(row: Row, change: Change, attempt: Attempt | None = None) -> Event:
@@ -53,13 +54,18 @@ def event_of(row: Row, change: Change, attempt: Attempt | None = None) -> Event:
     if type(row) is LeasedTask:
         event.attempt = row.attempt
         if attempt is not None:
+            event.work, event.took_ms = row.work.target.label(), attempt.took_ms
             event.attempt, event.worker = attempt.number, attempt.worker
             event.started_at, event.started_revision = attempt.started_at, attempt.started_revision
             event.outcome, event.error, event.logs = attempt.outcome, attempt.error, attempt.logs
             if attempt.result is not None:
                 event.result_json = attempt.result
+        if row.wake_at is not None and row.due_at() is not None:
+            event.retry_at = row.wake_at
     if change in _FAILED_UNTRIED:
         event.error = row.outcome()[1]
+        target = row.work.target if type(row) is LeasedTask else row.message if type(row) is MessageTask else None
+        event.work = target and target.label()
     return event
 
 
@@ -81,6 +87,7 @@ def add_definition(record: Task | Event, row: Row, payload: bytes) -> None:
         record.retry, record.timeout_ms, record.lease_ms = work.retry, work.timeout_ms, work.lease_ms
     if (ties := row.ties) is not None:
         record.limits, record.on_failure = ties.limits or None, ties.on_failure or None
+        record.tags = ties.tags
         record.if_failed = ties.after.if_failed if ties.after else None
     if type(row) is ScheduleRow:
         for name in row.recurrence.spec.__struct_fields__:

@@ -32,10 +32,10 @@ class Leases:
         lease.beat_at_s = lease.granted_at_s + lease.length_s / 4
         self._held[lease.id] = lease
 
-    def end(self, lease: Lease, report: Report) -> None:
+    def end(self, lease: Lease, report: Report, took_ms: int | None = None) -> None:
         """It gets no more heartbeats, so its `finish` must leave by the time of the next."""
         del self._held[lease.id]
-        self._outbox.add(report.as_finish(lease.grant, lease.grant.token), lease.beat_at_s)
+        self._outbox.add(report.as_finish(lease.grant, lease.grant.token, took_ms), lease.beat_at_s)
 
     def tend(self, now_s: float) -> None:
         for lease in self._held.values():

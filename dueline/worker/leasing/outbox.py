@@ -11,9 +11,10 @@ from msgspec import json
 
 from dueline._kafka import denial
 from dueline_topics import partition_of
-from dueline_topics.messages import REFRESH_MS, Credit, Declare, WorkerCommand, WorkerUpdate, in_records
+from dueline_topics.messages import REFRESH_MS, Activity, Credit, Declare, WorkerCommand, WorkerUpdate, in_records
 
 _AGAIN_S: Final = 0.2
+_ACTIVITY_S: Final = 1.0
 
 
 class Clock(Protocol):
@@ -44,6 +45,7 @@ class Outbox:
         self.clock = clock
         self.on_stored: Callable[[Sequence[WorkerCommand], float], None] = lambda _commands, _sent_s: None
         """It is told of commands that Kafka has stored, and of when they were sent."""
+        self.activity: Callable[[float], Activity | None] = lambda _now_s: None
         self.open_at_s = 0.0
         """Nothing should be sent before this time."""
         self._wire = wire
@@ -53,6 +55,7 @@ class Outbox:
         self._owed: set[int] = set()
         self._unstored = 0
         self._period = 0
+        self._tell_activity_at_s = 0.0
 
     @property
     def partitions(self) -> int:
@@ -90,14 +93,19 @@ class Outbox:
             if self._declaration is not None and number not in self._declared_to:
                 self._declared_to.add(number)  # Should the record be lost, the partition asks for it.
                 self._wire.send(number, json.encode(self._declaration), lambda _error: None)
-            encode = partial(self._encode, int(now_s * 1000), credits_for(number))
+            activity = None
+            if number == 0 and now_s >= self._tell_activity_at_s:
+                activity, self._tell_activity_at_s = self.activity(now_s), now_s + _ACTIVITY_S
+            encode = partial(self._encode, int(now_s * 1000), credits_for(number), activity)
             for part, value in in_records(commands, encode) if commands else [([], encode([]))]:
                 self._unstored += len(part)
                 self._wire.send(number, value, partial(self._on_delivery, number, part, now_s))
 
-    def _encode(self, sent_ms: int, credits: list[Credit], commands: list[WorkerCommand]) -> bytes:
+    def _encode(
+        self, sent_ms: int, credits: list[Credit], activity: Activity | None, commands: list[WorkerCommand]
+    ) -> bytes:
         version = self._declaration.version if self._declaration else None
-        return json.encode(WorkerUpdate(self.address, self.name, sent_ms, credits, commands, version))
+        return json.encode(WorkerUpdate(self.address, self.name, sent_ms, credits, commands, version, activity))
 
     def _on_delivery(self, number: int, commands: list[WorkerCommand], sent_s: float, error: KafkaError | None) -> None:
         """Sending a command again is safe: a second `start` or `finish` is refused."""

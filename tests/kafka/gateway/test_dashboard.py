@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dueline import Limit, Retry
-from tests.support.api import Api, new_key, start_gateway, start_history
+from tests.support.api import Api, System, new_key, start_gateway, start_history
 from tests.support.browser import Tab, chromium
 from tests.support.processes import eventually
 from tests.support.receiver import Receiver
@@ -19,23 +19,8 @@ HOSTILE = "</pre></title><script>alert(2)</script><img src=x onerror=alert(3)>" 
 ONCE = {"handler": "fail_until_mended", "retry": Retry(max_attempts=1)}
 
 
-@pytest.fixture
-def open_tab():
-    tabs = []
-    with chromium() as browser:
-        yield lambda url, **options: tabs.append(Tab(browser, url, **options)) or tabs[-1]
-    assert [mishap for tab in tabs for mishap in tab.mishaps] == []
-
-
-def start_system(stage):
-    agent = stage.init(2).start_agent(wait=False)
-    start_history(stage)
-    gateway, url = start_gateway(stage)
-    return agent.await_log("Running"), gateway, url
-
-
 def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(stage, open_tab):
-    _, _, url = start_system(stage)
+    url = System(stage).url
     tab, client = open_tab(url), stage.client
     for path, text in {
         "/": "Tasks are on time",
@@ -54,7 +39,7 @@ def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(sta
     tab.fill(task_id=HOSTILE_ID, when="at", at="2099-03-01T09:00", payload=HOSTILE)
     tab.fill(target="handler", handler="fail_until_mended", max_attempts="1")
     tab.press("Create")
-    tab.sees("payload", "#refusal")
+    tab.sees("Payload", "#refusal")
     expect(tab.page.locator("[name=payload]")).to_have_value(HOSTILE)
     tab.fill(payload=f'"{HOSTILE}"')
     tab.press("Create")
@@ -65,8 +50,8 @@ def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(sta
     tab.page.click("#reschedule summary")
     tab.fill(delay="soon")
     tab.press("Move it")
-    tab.sees("delay", "main [role=alert] code")
-    tab.page.click("#reschedule summary")
+    tab.sees("Delay", "main [role=alert]")
+    expect(tab.page.locator("[name=delay]")).to_have_value("soon")
     tab.fill(delay="5h30m")
     tab.press("Move it")
     tab.sees("in 5h", "#why")
@@ -93,9 +78,10 @@ def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(sta
     tab.sees("02:30:00 IST")
 
     phone = open_tab(url, viewport={"width": 360, "height": 700}, color_scheme="dark")
-    for path in ("/", "/tasks", "/failures", "/refused", f"/tasks/{quote(HOSTILE_ID)}", "/schedules", "/new"):
+    texts = {"/": HOSTILE[:50], "/schedules": "nightly", "/new": "Create", "/handlers": "crash", "/workers": "slots"}
+    for path in (*texts, "/tasks", "/failures", "/refused", f"/tasks/{quote(HOSTILE_ID)}"):
         assert phone.open(path) == 200
-        phone.sees("nightly" if path == "/schedules" else "Create" if path == "/new" else HOSTILE_ID)
+        phone.sees(texts.get(path, HOSTILE_ID))
         assert phone.page.locator("main img, main script").count() == 0
         assert phone.page.evaluate("document.documentElement.scrollWidth") == 360, path
     expect(phone.page.locator("body")).to_have_css("background-color", "rgb(15, 18, 24)")
@@ -118,7 +104,8 @@ def test_every_page_shows_hostile_text_as_text_and_every_action_takes_effect(sta
 
 
 def test_someone_on_call_sees_what_is_wrong_and_mends_it(stage, open_tab):
-    agent, gateway, url = start_system(stage)
+    system = System(stage)
+    agent, gateway, url = system.agent, system.gateway, system.url
     stage.start_worker()
     tab, client = open_tab(url), stage.client
     failed = [f"pay-{number:02}" for number in range(60)]
@@ -141,13 +128,16 @@ def test_someone_on_call_sees_what_is_wrong_and_mends_it(stage, open_tab):
     tab.open("/")
     tab.page.keyboard.press("/")
     expect(tab.page.locator("#search")).to_be_focused()
-    for key in (*"pay-", "Tab", "F", "Tab", "Enter"):
+    tab.page.keyboard.type("pay-")
+    tab.page.focus("[name=state][value=failed]")
+    for key in ("Space", "Enter"):
         tab.page.keyboard.press(key)
     expect(tab.page).to_have_url("/tasks?prefix=pay-&state=failed")
     tab.follow("Next page")
     tab.lists(tab.page.url, failed[50:])
     Path("mended").touch()
-    tab.press("Retry all of these")
+    tab.press("Retry all…")
+    tab.press("Retry them")
     tab.sees("Retried 60 tasks")
     assert {client.wait(each).state for each in failed} == {"succeeded"}
     assert client.get("other").state == "failed"
@@ -171,7 +161,7 @@ def test_someone_on_call_sees_what_is_wrong_and_mends_it(stage, open_tab):
 
 
 def test_keys_scopes_and_tenants_hold_and_another_site_cannot_act(stage, open_tab):
-    _, _, keyless = start_system(stage)
+    keyless = System(stage).url
     writer, reader, admin = (
         new_key(*each.split()) for each in ("--tenant acme", "--tenant acme --scope read", "--scope admin")
     )
@@ -211,9 +201,9 @@ def test_keys_scopes_and_tenants_hold_and_another_site_cannot_act(stage, open_ta
         with Api(url, key) as api:
             return api.post(path, data=form).status_code
 
-    assert post(reader, "/tasks/of-acme", verb="cancel") == post(reader, "/retry") == 403
+    assert post(reader, "/tasks/of-acme", verb="cancel") == post(reader, "/bulk?verb=retry") == 403
     assert post(writer, "/tasks/of-rival?tenant=rival", verb="cancel") == post(writer, "/new", tenant="rival") == 403
-    assert post(writer, "/queues/default", verb="pause") == post(writer, "/retry?tenant=rival") == 403
+    assert post(writer, "/queues/default", verb="pause") == post(writer, "/bulk?verb=retry&tenant=rival") == 403
     with Api(url) as api:
         assert api.post("/sign-in", data={"key": writer, "then": "//other.test"}).headers["location"] == "/"
 
@@ -236,7 +226,7 @@ def test_keys_scopes_and_tenants_hold_and_another_site_cannot_act(stage, open_ta
 
 
 def test_a_page_says_what_its_task_waits_for_and_links_to_those_before_and_after_it(stage, open_tab):
-    _, _, url = start_system(stage)
+    url = System(stage).url
     tab, client, limits = open_tab(url), stage.client, [Limit(HOSTILE_ID, rate=1, per=3_600)]
     client.schedule("first", limits=limits)
     client.wait("first", timeout=60)

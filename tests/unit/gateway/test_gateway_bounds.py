@@ -100,7 +100,7 @@ def test_past_the_limit_an_idle_connection_makes_room_and_a_busy_one_does_not(se
 
 
 def test_a_keys_requests_wait_for_a_slot_up_to_a_limit_and_hold_up_no_other_key(monkeypatch):
-    monkeypatch.setattr(concurrency, "IN_FLIGHT_MAX", 3)
+    monkeypatch.setattr(concurrency, "IN_FLIGHT_MAX", {2: 3})
     slots, served, may_end = concurrency.ConcurrencyLimiter(), [], asyncio.Event()
 
     async def request(name):

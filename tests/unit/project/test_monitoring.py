@@ -36,6 +36,9 @@ STORIES = {
         'dueline_partitions{condition="running"}': ("4", "3"),
     },
     "NoStandby": {"dueline_partitions_without_standby": ("0", "2")},
+    "NoWorker": {'dueline_queue_concern{queue="q",kind="no_worker"}': ("_", "1")},
+    "TasksExpiring": {'dueline_queue_concern{queue="q",kind="expiring"}': ("_", "1")},
+    "HistoryStopped": {"dueline_history_stopped": ("0", "1")},
     "CommandLag": {"dueline_command_lag_seconds": ("1", "30")},
     "QueueBehind": {
         'dueline_oldest_due_seconds{queue="q"}': ("90", "90"),

@@ -39,12 +39,15 @@ from dueline_topics.messages.credit import (
     HOLD_MS_MAX,
     JOINED,
     LEFT,
+    LONGEST_MAX,
     REFRESH_MS,
+    Activity,
     Backlog,
     Credit,
     CreditLost,
     Grant,
     Grants,
+    RunningAttempt,
     WorkerCommand,
     WorkerUpdate,
 )
@@ -56,6 +59,7 @@ from dueline_topics.messages.declarations import (
     Declare,
     HandlerSettings,
     Manifest,
+    Parameter,
 )
 from dueline_topics.messages.descriptions import alternatives, choices, one_of, rule_of, structs_in
 from dueline_topics.messages.limiting import Limit, parse_limit
@@ -97,7 +101,7 @@ from dueline_topics.messages.records import (
     Task,
 )
 from dueline_topics.messages.relaying import RelayBatch, Relayed
-from dueline_topics.messages.reports import QueueReport, Report
+from dueline_topics.messages.reports import DeclaredHandler, QueueReport, Report, WorkerReport
 from dueline_topics.messages.results import ResultPage, decode_result, not_kept, why_not_kept
 from dueline_topics.messages.retry import Retry
 from dueline_topics.messages.targets import (
@@ -113,7 +117,7 @@ from dueline_topics.messages.targets import (
     WebhookTarget,
     hidden_url,
 )
-from dueline_topics.messages.texts import Label, Name, TaskId
+from dueline_topics.messages.texts import Label, Name, Tags, TagValue, TaskId
 from dueline_topics.messages.tracing import TRACEPARENT, is_traceparent
 
 __all__ = [
@@ -127,6 +131,7 @@ __all__ = [
     "JOINED",
     "LEASE_MS_DEFAULT",
     "LEFT",
+    "LONGEST_MAX",
     "LONG_SEGMENT",
     "MAY_NOT_FIT_A_FLOAT",
     "NO_PAYLOAD",
@@ -138,6 +143,7 @@ __all__ = [
     "UNDECLARED",
     "WAITING",
     "WEBHOOK_TIMEOUT_MS_DEFAULT",
+    "Activity",
     "AgentMessage",
     "AppVersion",
     "Backlog",
@@ -148,6 +154,7 @@ __all__ = [
     "Credit",
     "CreditLost",
     "Declare",
+    "DeclaredHandler",
     "Envelope",
     "Event",
     "Execution",
@@ -179,6 +186,7 @@ __all__ = [
     "OptionKind",
     "Outcome",
     "Overlap",
+    "Parameter",
     "Pause",
     "PauseQueue",
     "PlaceInLine",
@@ -206,11 +214,14 @@ __all__ = [
     "Retry",
     "RetryTask",
     "Rows",
+    "RunningAttempt",
     "Schedule",
     "ScriptTarget",
     "Settled",
     "Start",
     "State",
+    "TagValue",
+    "Tags",
     "Target",
     "Task",
     "TaskCommand",
@@ -221,6 +232,7 @@ __all__ = [
     "WebhookTarget",
     "Window",
     "WorkerCommand",
+    "WorkerReport",
     "WorkerUpdate",
     "alternatives",
     "choices",

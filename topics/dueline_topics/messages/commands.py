@@ -11,7 +11,7 @@ from dueline_topics.messages.option_kinds import OptionGroup as Group
 from dueline_topics.messages.option_kinds import OptionKind as Kind
 from dueline_topics.messages.retry import Milliseconds, Retry
 from dueline_topics.messages.targets import ScriptTarget, Target, WebhookTarget
-from dueline_topics.messages.texts import Label, Name, TaskId
+from dueline_topics.messages.texts import Label, Name, Tags, TaskId
 from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT, SCRIPTS_QUEUE, WEBHOOKS_QUEUE
 
 NO_PAYLOAD: Final = Raw(b"null")
@@ -147,6 +147,7 @@ class Schedule(Envelope, tag="schedule"):
     max_delay_ms: Annotated[
         Milliseconds | None, Option(Kind.DURATION, "With --on-conflict debounce: the longest that it is put off.")
     ] = None
+    tags: Annotated[Tags | None, Option(Kind.JSON, None)] = None
     payload_json: Annotated[str, Meta(description="the payload's JSON as text, in place of `payload`")] | None = None
     args_json: Annotated[str, Meta(description="the arguments' JSON as text, in place of `args`")] | None = None
 
@@ -239,6 +240,7 @@ class Finish(Envelope, tag="finish"):
     permanent: bool = False
     retry_after_ms: Milliseconds | None = None
     crashed: bool = False
+    took_ms: Milliseconds | None = None
 
 
 class PauseQueue(Envelope, tag="pause_queue"):

@@ -11,7 +11,7 @@ from dueline_topics.limits import (
     TARGET_BYTES_MAX,
     UPDATE_COMMANDS_MAX,
 )
-from dueline_topics.messages.commands import Finish, Heartbeat, Start
+from dueline_topics.messages.commands import Finish, Heartbeat, Progress, Start
 from dueline_topics.messages.results import ResultPage
 from dueline_topics.messages.targets import HandlerTarget, TrackedTarget
 from dueline_topics.messages.texts import Label, Name
@@ -21,6 +21,8 @@ REFRESH_MS: Final = 5_000
 """A worker sends each partition an update at least this often."""
 HOLD_MS_MAX: Final = 2_500
 """A worker gives back a grant that it has not begun after this long."""
+LONGEST_MAX: Final = 20
+"""A worker names so many of its running attempts."""
 JOINED: Final = "joined"
 """The `command_id` of the reply to a worker that the partition did not know."""
 LEFT: Final = "left"
@@ -47,6 +49,24 @@ class Credit(Struct, array_like=True, gc=False):
     room_bytes: _Total
 
 
+class RunningAttempt(Struct, array_like=True, gc=False):
+    """An attempt that a worker has been running for so long."""
+
+    tenant: Name
+    task_id: Label
+    work: str
+    for_ms: _Total
+    progress: Progress | None = None
+
+
+class Activity(Struct, array_like=True, gc=False):
+    """What a worker is doing, for whoever is on call."""
+
+    slots: _Total
+    running: _Total
+    longest: Annotated[list[RunningAttempt], Meta(max_length=LONGEST_MAX)]
+
+
 @final
 class WorkerUpdate(Struct, tag_field="type", tag="worker_update", forbid_unknown_fields=True, omit_defaults=True):
     """All that a worker has to tell one partition. With no credit at all, the worker is leaving."""
@@ -59,6 +79,8 @@ class WorkerUpdate(Struct, tag_field="type", tag="worker_update", forbid_unknown
     commands: Annotated[list[WorkerCommand], Meta(max_length=UPDATE_COMMANDS_MAX)] = []
     app: Name | None = None
     """The version of the app that it has declared. With none, it takes any run of its queues."""
+    activity: Activity | None = None
+    """Only partition 0 is told, and not with every update."""
 
 
 class Grant(Struct, array_like=True, gc=False):

@@ -49,11 +49,20 @@ class HandlerSettings(Struct, frozen=True, forbid_unknown_fields=True, omit_defa
         return tuple(each.filled((self.defaults or {}) | given) for each in self.limits or ())
 
 
+class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
+    """One of a handler's parameters, for people to read. `type` is its annotation, or empty."""
+
+    name: Label
+    type: str
+    is_required: bool
+
+
 class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     """An app's handlers by name, and the `schedule` commands of its schedules by id."""
 
     handlers: dict[Label, HandlerSettings]
     schedules: dict[TaskId, Raw]
+    parameters: dict[Label, list[Parameter]] = {}
 
     def version(self) -> str:
         """It is the same for all apps that declare the same."""

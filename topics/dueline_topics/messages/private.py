@@ -1,6 +1,6 @@
 """The records that dueline's own processes write to the command topic."""
 
-from typing import Annotated, final
+from typing import Annotated, Literal, final
 
 from msgspec import Meta, Struct
 
@@ -49,6 +49,9 @@ class Window(_Private, tag="window"):
 
 class Inspect(Envelope, tag="inspect"):
     """Asks the partition that it is written to for a reply with its `report`."""
+
+    about: Literal["workers", "handlers"] | None = None
+    """What it shall tell besides. Partition 0 knows the most of both."""
 
 
 class Layout(_Private, tag="layout"):

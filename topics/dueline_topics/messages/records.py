@@ -164,6 +164,7 @@ class _Tracked(_Defined, kw_only=True):
     limits: tuple[Limit, ...] | None = None
     on_failure: str | None = None
     if_failed: str | None = None
+    tags: dict[str, str] | None = None
     runs: int | None = None
     """How many of a schedule's times have had a run."""
     skipped: int | None = None
@@ -242,6 +243,8 @@ class Task(_Tracked):
     """It has failed only because one of those did, and is revived if that is retried."""
     rerun_at: int | None = None
     """When the further run is due that a debounced request has left for after this one."""
+    stopping: bool = False
+    """Its running attempt has been told to stop."""
 
 
 class Event(_Tracked):
@@ -274,6 +277,12 @@ class Event(_Tracked):
     """Whether it concerns one run of a schedule, and not the task itself."""
     released_at: int | None = None
     """When a limit or other tasks stopped holding it back."""
+    work: str | None = None
+    """On an attempt's events and a failure's, what was to run, such as `handler charge` or `webhook shop.test`."""
+    took_ms: int | None = None
+    """How long the attempt ran, by its worker's clock."""
+    retry_at: int | None = None
+    """When the next attempt is due, for a run that has had to wait."""
 
 
 @final

@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+from dueline_topics.messages.credit import RunningAttempt
+from dueline_topics.messages.declarations import HandlerSettings, Parameter
+
 
 class QueueReport(Struct):
     """How many tasks a queue has in each condition."""
@@ -20,6 +23,35 @@ class QueueReport(Struct):
     waiting_for_limit: int = 0
     waiting_for_tasks: int = 0
     """Both are among `waiting`."""
+    expired: int = 0
+    """In the last minute."""
+    due_for_workers: int = 0
+    """Those of `due` that a worker or runner must run."""
+    has_worker: bool = True
+    """False if none has shown life lately, whether or not one is needed."""
+    is_declared: bool = False
+    """Set only without a worker: an app that is in use has handlers on this queue."""
+    stranded: dict[str, int] = {}
+    """By handler, due tasks that none of the queue's workers can run."""
+
+
+class WorkerReport(Struct):
+    """A live Python worker or runner, as it last told of itself."""
+
+    name: str
+    queues: list[str]
+    slots: int
+    running: int
+    longest: list[RunningAttempt]
+
+
+class DeclaredHandler(Struct):
+    """A handler of an app that is in use, and how many live workers have it."""
+
+    name: str
+    settings: HandlerSettings
+    parameters: list[Parameter]
+    workers: int
 
 
 class Report(Struct):
@@ -46,3 +78,6 @@ class Report(Struct):
     """Why some due tasks cannot leave until an operator acts."""
     workers: list[tuple[str, str]] = []
     """The name and queue of each worker that gives it credit, as far as they fit."""
+    at_work: list[WorkerReport] = []
+    handlers: list[DeclaredHandler] = []
+    """Each of these two only if it was asked about."""

@@ -42,6 +42,10 @@ class _Target(Struct, tag_field="type", frozen=True, forbid_unknown_fields=True)
         """As logs, events and `get` have it."""
         return self
 
+    def label(self) -> str:
+        """What its runs are counted under: a handler, a webhook's host, a script or a topic."""
+        return str(self)
+
 
 class HandlerTarget(_Target, tag="handler", frozen=True):
     """Run the task on a worker that has a handler of this name."""
@@ -86,6 +90,9 @@ class WebhookTarget(_Target, tag="webhook", frozen=True):
 
     def __str__(self) -> str:
         return f"webhook {self.method} {hidden_url(self.url)}"
+
+    def label(self) -> str:
+        return f"webhook {(urlsplit(self.url).hostname or '')[:253]}"
 
     def __repr__(self) -> str:
         shown = self.shown()

@@ -33,6 +33,7 @@ def grants(names: Names) -> list[Grant]:
         Grant("scheduler", "topic", names.rejected, publish),
         Grant("scheduler", "topic", names.events, publish),
         Grant("scheduler", "group", names.scheduler_group, ("Read",)),
+        Grant("scheduler", "group", names.history_pulse, ("Describe",)),
         # The prefix lets an agent fence the one whose partition it takes.
         Grant("scheduler", "transactional-id", names.agent(""), ("Write",), prefixed=True),
         *_to_command("client", names),
@@ -49,6 +50,7 @@ def grants(names: Names) -> list[Grant]:
         # For the dashboard's agents and lag, and for how stale history is.
         Grant("gateway", "topic", names.agents, ("Read",)),
         Grant("gateway", "group", names.scheduler_group, ("Describe",)),
+        Grant("gateway", "group", names.history_pulse, ("Describe",)),
         Grant("gateway", "topic", names.events, ("Read",)),
         Grant("operator", "topic", f"{names.namespace}.", ("Read", "DescribeConfigs", "Alter"), prefixed=True),
         Grant("operator", "topic", names.commands, ("Write",)),

@@ -14,12 +14,12 @@ from dueline_agents.gateway.http import (
     Result,
     Route,
     RouteRequest,
-    StatesQuery,
+    TasksQuery,
     listing,
     queries,
     views,
 )
-from dueline_agents.history import Page, Position, joined
+from dueline_agents.history import Page, Position
 from dueline_topics import Code
 from dueline_topics.limits import MIB
 from dueline_topics.messages import TaskId, rule_of
@@ -30,12 +30,12 @@ _FULL_PAGE_BYTES: Final = 8 * MIB
 _LARGE_ROWS_AT_ONCE: Final = 100
 
 
-async def list_tasks(request: RouteRequest[StatesQuery]) -> Result:
+async def list_tasks(request: RouteRequest[TasksQuery]) -> Result:
     """List tasks by id, without payloads and results. An id that was used again has an item for each use."""
     query, after = request.query, request.query.position(queries.TASKS_CURSOR)
     wanted = query.wanted(request.caller.tenants(query.tenant))
-    pages = await request.backend.history(lambda history: [history.tasks(each, after, query.limit) for each in wanted])
-    return Result(200, listing(joined(pages, query.limit), views.summary))
+    found = await request.backend.history(lambda history: history.search(wanted, after, query.limit))
+    return Result(200, listing(found, views.summary))
 
 
 async def list_executions(request: RouteRequest[PageQuery]) -> Result:
@@ -84,7 +84,7 @@ def _list(path: str, handle: Any, item: Any, query: Any) -> Route:
 
 
 ROUTES: Final = (
-    _list("/v1/tasks", list_tasks, views.TaskView, StatesQuery),
+    _list("/v1/tasks", list_tasks, views.TaskView, TasksQuery),
     _list("/v1/tasks/{task_id}/executions", list_executions, views.Attempt, PageQuery),
     _list("/v1/tasks/{task_id}/runs", list_runs, views.Run, PageQuery),
     _list("/v1/rejected", list_rejected, views.Rejected, RejectedQuery),

@@ -40,7 +40,7 @@ class _Schemas:
         return components
 
 
-def document(routes: Sequence[Route], *, has_keys: bool) -> dict[str, Any]:
+def document(routes: Sequence[Route], root_path: str = "", *, has_keys: bool) -> dict[str, Any]:
     schemas, paths = _Schemas(), dict[str, dict[str, Any]]()
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas, has_keys)
@@ -59,6 +59,7 @@ def document(routes: Sequence[Route], *, has_keys: bool) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "dueline", "version": version("dueline"), "description": "Do this at that time."},
+        "servers": [{"url": root_path or "/"}],
         "paths": paths,
         "components": {
             "schemas": schemas.components(),

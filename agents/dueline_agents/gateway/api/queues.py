@@ -1,6 +1,6 @@
 """The routes for queues. All tenants share those, so they need the scope `admin`."""
 
-from typing import Final
+from typing import Any, Final
 
 from dueline_agents.gateway.http import NoQuery, Problem, Result, Route, RouteRequest, views
 from dueline_topics import Code, PauseQueue, ResumeQueue
@@ -12,17 +12,17 @@ async def list_queues(request: RouteRequest[NoQuery]) -> Result:
     return Result(200, views.Listing(list(map(views.queue, await request.backend.queues())), None))
 
 
-async def pause_queue(request: RouteRequest[NoQuery]) -> Result:
+async def pause_queue(request: RouteRequest[Any]) -> Result:
     """Let none of a queue's tasks start."""
     return await _set(request, PauseQueue)
 
 
-async def resume_queue(request: RouteRequest[NoQuery]) -> Result:
+async def resume_queue(request: RouteRequest[Any]) -> Result:
     """End a queue's pause."""
     return await _set(request, ResumeQueue)
 
 
-async def _set(request: RouteRequest[NoQuery], kind: type[PauseQueue | ResumeQueue]) -> Result:
+async def _set(request: RouteRequest[Any], kind: type[PauseQueue | ResumeQueue]) -> Result:
     try:
         command = kind(parse_name(request.path_param))
     except ValueError as error:

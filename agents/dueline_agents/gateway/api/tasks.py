@@ -137,7 +137,7 @@ async def _apply(request: RouteRequest[Any], command: Accepted) -> Result:
         raise Problem.of(reply.error, headers)
     if is_new := isinstance(command, Schedule):
         of_another = f"?tenant={command.tenant}" * (command.tenant != request.caller.key.tenant)
-        headers["Location"] = f"/v1/tasks/{quote(task_id, safe='')}{of_another}"
+        headers["Location"] = f"{request.backend.settings.root_path}/v1/tasks/{quote(task_id, safe='')}{of_another}"
     if reply is not None and isinstance(command, Trigger):
         return Result(200, views.answer(reply, task_id))
     if reply is not None and rest[0] is not None and rest[0].task is not None:

@@ -110,6 +110,12 @@ def _chart(first_ms: int, step_ms: int, columns: Columns, top: float, spell: Cal
     return Chart(first_ms, step_ms, [spell(top), spell(top / 2)], series, not any(map(any, columns.values())))
 
 
+def sparkline(*columns: Sequence[float]) -> list[str]:
+    """Bars on one scale, as small as a line of text."""
+    top = max(1, *map(max, columns))
+    return [_bars([value and round(max(8, 100 * value / top), 1) for value in values]) for values in columns]
+
+
 def _bars(heights: list[float]) -> str:
     return "".join(f"M{step}.1 100v-{height}h.8V100z" for step, height in enumerate(heights) if height)
 

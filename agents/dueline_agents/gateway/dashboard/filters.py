@@ -7,7 +7,8 @@ from typing import Any, Final
 from markupsafe import Markup, escape
 from msgspec import Raw, json
 
-from dueline._telemetry.terminal import cause_of, counted
+from dueline._telemetry.causes import cause_of
+from dueline._telemetry.terminal import counted
 from dueline_agents.gateway.http import Problem, command_text, cursor_of
 from dueline_topics.calendar import format_time, zone_named
 from dueline_topics.durations import format_distance, format_duration

@@ -1,13 +1,13 @@
 """The pages that list what history holds."""
 
-import asyncio
 import time
-from functools import wraps
-from typing import Any, Final
+from typing import Final
+
+from msgspec.structs import replace
 
 from dueline import Task
-from dueline_agents.gateway.dashboard.pages import Handle, View, or_problem, page
-from dueline_agents.gateway.dashboard.staleness import Staleness, warning_of
+from dueline_agents.gateway.dashboard.pages import View, or_problem, page
+from dueline_agents.gateway.dashboard.staleness import Staleness
 from dueline_agents.gateway.http import (
     PageQuery,
     Problem,
@@ -18,21 +18,27 @@ from dueline_agents.gateway.http import (
     TasksQuery,
     queries,
 )
-from dueline_agents.history import SCHEDULE, History, Page, Position, TaskFilter
-from dueline_topics import Get, State
+from dueline_agents.history import History, Page, Position, RejectionRow, TaskFilter
+from dueline_topics import Get
+from dueline_topics.messages import Label
 
 _ROWS_MAX: Final = 50
 _SEARCH_S: Final = 0.12
 
 
+class _RefusedQuery(RejectedQuery):
+    """The query string of the page of refused commands."""
+
+    prefix: Label | None = None
+
+
 async def tasks_page(request: RouteRequest[TasksQuery]) -> Result:
-    found = await _search(request, request.query.wanted(request.caller.tenants(request.query.tenant)))
-    return Result(200, View("tasks", found=found, states=list(State)))
+    return Result(200, View("tasks", found=await _search(request, replace(request.query, by_runs=True))))
 
 
 async def schedules_page(request: RouteRequest[TasksQuery]) -> Result:
     """Only the scheduler knows a schedule's next time and last outcome."""
-    found = await _search(request, request.query.wanted(request.caller.tenants(request.query.tenant), kind=SCHEDULE))
+    found = await _search(request, replace(request.query, kind="schedule"))
     gets = [Get(each.task_id, tenant=each.tenant) for each in found.items]
     replies = await or_problem(request.backend.send(gets)) if gets else []
     answered = [] if isinstance(replies, Problem) else [each for each in replies if each is not None]
@@ -42,40 +48,39 @@ async def schedules_page(request: RouteRequest[TasksQuery]) -> Result:
 
 
 async def failures_page(request: RouteRequest[PageQuery]) -> Result:
-    arguments = (
-        request.caller.tenants(request.query.tenant),
-        request.query.position(queries.FAILURES_CURSOR),
-        _rows(request.query),
+    tenant, before = request.caller.tenants(request.query.tenant), request.query.position(queries.FAILURES_CURSOR)
+    groups, found = await request.backend.history(
+        lambda history: (
+            history.failure_groups(tenant, _ROWS_MAX),
+            history.failures(tenant, before, _rows(request.query)),
+        )
     )
-    return Result(
-        200, View("failures", found=await request.backend.history(lambda history: history.failures(*arguments)))
-    )
+    return Result(200, View("failures", groups=groups, found=found))
 
 
-async def refused_page(request: RouteRequest[RejectedQuery]) -> Result:
-    query = request.query
-    arguments = (
-        request.caller.tenants(query.tenant),
-        query.task_id,
-        query.position(queries.REJECTED_CURSOR),
-        _rows(query),
-    )
-    return Result(
-        200, View("refused", found=await request.backend.history(lambda history: history.rejections(*arguments)))
-    )
+async def refused_page(request: RouteRequest[_RefusedQuery]) -> Result:
+    query, tenant = request.query, request.caller.tenants(request.query.tenant)
+    before = query.position(queries.REJECTED_CURSOR)
+
+    def read(history: History) -> Page[RejectionRow]:
+        if query.prefix:
+            return history.rejections_by_prefix(tenant, query.prefix, _rows(query))
+        return history.rejections(tenant, query.task_id, before, _rows(query))
+
+    return Result(200, View("refused", found=await request.backend.history(read)))
 
 
-async def _search(request: RouteRequest[TasksQuery], wanted: TaskFilter) -> Page[Task]:
-    after, count = request.query.position(queries.TASKS_CURSOR), _rows(request.query)
-    return await request.backend.history(lambda history: _fill(history, wanted, after, count))
+async def _search(request: RouteRequest[TasksQuery], query: TasksQuery) -> Page[Task]:
+    wanted, after = query.wanted(request.caller.tenants(query.tenant)), query.position(queries.TASKS_CURSOR)
+    return await request.backend.history(lambda history: _fill(history, wanted, after, _rows(query)))
 
 
-def _fill(history: History, wanted: TaskFilter, after: Position | None, count: int) -> Page[Task]:
+def _fill(history: History, wanted: list[TaskFilter], after: Position | None, count: int) -> Page[Task]:
     """With several filters, history's pages can be short. This joins as many as it can in the time."""
     deadline_s = time.monotonic() + _SEARCH_S
-    found = history.tasks(wanted, after, count)
+    found = history.search(wanted, after, count)
     while found.next_position is not None and len(found.items) < count and time.monotonic() < deadline_s:
-        more = history.tasks(wanted, found.next_position, count - len(found.items))
+        more = history.search(wanted, found.next_position, count - len(found.items))
         found = Page(found.items + more.items, more.next_position)
     return found
 
@@ -85,19 +90,9 @@ def _rows(query: PageQuery) -> int:
 
 
 def routes(staleness: Staleness) -> list[Route]:
-    def warning_if_stale(handle: Handle) -> Handle:
-        @wraps(handle)
-        async def show(request: RouteRequest[Any]) -> Result:
-            result, stale_ms = await asyncio.gather(handle(request), staleness.get(None))
-            assert isinstance(result.body, View)
-            result.body.context["stale"] = warning_of(stale_ms)
-            return result
-
-        return show
-
     return [
-        page("/tasks", warning_if_stale(tasks_page), TasksQuery),
-        page("/schedules", warning_if_stale(schedules_page), TasksQuery),
-        page("/failures", warning_if_stale(failures_page), PageQuery),
-        page("/refused", warning_if_stale(refused_page), RejectedQuery),
+        page("/tasks", staleness.warning_on(tasks_page), TasksQuery),
+        page("/schedules", staleness.warning_on(schedules_page), TasksQuery),
+        page("/failures", staleness.warning_on(failures_page), PageQuery),
+        page("/refused", staleness.warning_on(refused_page), _RefusedQuery),
     ]

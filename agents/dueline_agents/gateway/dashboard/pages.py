@@ -22,7 +22,7 @@ class View:
 
 
 def page(path: str, handle: Handle, query: type[Struct], scope: Scope = "read") -> Route:
-    return Route("GET", path, handle, scope, {}, query=query, concurrency=LARGE_CONCURRENCY)
+    return Route("GET", path, handle, scope, {}, query=query, is_page=True, concurrency=LARGE_CONCURRENCY)
 
 
 def action(path: str, handle: Handle, query: type[Struct] = NoQuery, scope: Scope | None = "write") -> Route:
@@ -34,7 +34,7 @@ def see_other(address: str, cookie: str | None = None) -> Result:
 
 
 def link(path: str, **query: object) -> str:
-    given = urlencode({name: value for name, value in query.items() if value})
+    given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return f"{path}?{given}" if given else path
 
 

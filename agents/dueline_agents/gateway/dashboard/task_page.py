@@ -16,7 +16,7 @@ from dueline_agents.gateway.http import (
     position_of,
     queries,
 )
-from dueline_agents.history import AttemptRow, History, Page, RunRow
+from dueline_agents.history import AttemptRow, ChangeRow, History, Page, Position, RunRow
 from dueline_topics import Code, State
 from dueline_topics.messages import FINAL, WAITING, Label
 
@@ -36,8 +36,8 @@ class TaskQuery(PageQuery):
     done: Verb | Literal["queued", "repeated"] | None = None
 
 
-async def task_page(request: RouteRequest[TaskQuery], refusal: Problem | None = None) -> Result:
-    """It does with either the scheduler or history."""
+async def task_page(request: RouteRequest[TaskQuery], refusal: Problem | None = None, typed: object = None) -> Result:
+    """It does with either the scheduler or history. `typed` is the form that was refused."""
     get = command_of(
         request.caller, {}, manual_clock=False, type="get", tenant=request.query.tenant, task_id=request.path_param
     )
@@ -47,8 +47,8 @@ async def task_page(request: RouteRequest[TaskQuery], refusal: Problem | None = 
         position_of(request.query.runs, queries.RUNS_CURSOR),
     )
 
-    def read(history: History) -> tuple[Task | None, Page[AttemptRow], Page[RunRow]]:
-        return history.task(*name), history.attempts(*name, attempts_from, _ROWS), history.runs(*name, runs_from, _ROWS)
+    def read(history: History) -> tuple[Task | None, Page[AttemptRow | ChangeRow], Page[RunRow]]:
+        return history.task(*name), _timeline(history, *name, attempts_from), history.runs(*name, runs_from, _ROWS)
 
     replies, past = await asyncio.gather(
         or_problem(request.backend.send([get])), or_problem(request.backend.history(read))
@@ -70,14 +70,26 @@ async def task_page(request: RouteRequest[TaskQuery], refusal: Problem | None = 
         task.payload_json, task.args_json = stored.payload_json, stored.args_json
     verbs = _verbs_for(task) if live and request.caller.can("write") else ()
     source = "scheduler" if live else "history" if reply is not None else "history alone"
-    view = View("task", task=task, source=source, attempts=attempts, runs=runs, verbs=verbs, refusal=refusal)
+    view = View(
+        "task", task=task, source=source, attempts=attempts, runs=runs, verbs=verbs, refusal=refusal, typed=typed
+    )
     return Result(refusal.details.status if refusal else 200, view)
+
+
+def _timeline(history: History, tenant: str, task_id: str, before: Position | None) -> Page[AttemptRow | ChangeRow]:
+    """Its attempts and what was done to it, the newest first."""
+    pages = (history.attempts(tenant, task_id, before, _ROWS), history.changes(tenant, task_id, before, _ROWS))
+    entries: list[AttemptRow | ChangeRow] = [*pages[0].items, *pages[1].items]
+    entries.sort(key=lambda each: each.position(), reverse=True)
+    has_more = len(entries) > _ROWS or any(page.next_position for page in pages)
+    return Page(entries[:_ROWS], entries[:_ROWS][-1].position() if has_more and entries else None)
 
 
 def _verbs_for(task: Task) -> tuple[Verb, ...]:
     if task.overlap is not None:
         toggle: Verb = "resume" if task.state == State.PAUSED else "pause"
-        return () if task.state in FINAL else ("trigger", toggle, "reschedule", "cancel")
+        stop: tuple[Verb, ...] = ("interrupt",) if any(run.state == State.RUNNING for run in task.open_runs) else ()
+        return stop if task.state in FINAL else ("trigger", toggle, "reschedule", *stop, "cancel")
     if task.upstream_failed:
         return ("cancel",)
     if task.state in WAITING:

@@ -4,15 +4,16 @@ from dueline_agents.gateway.http.access import Caller, identify, is_loopback
 from dueline_agents.gateway.http.backend import Backend
 from dueline_agents.gateway.http.concurrency import LARGE_CONCURRENCY
 from dueline_agents.gateway.http.guard import RequestGuard
+from dueline_agents.gateway.http.keys import Keys
 from dueline_agents.gateway.http.problems import UNAVAILABLE, Problem
 from dueline_agents.gateway.http.queries import (
+    BulkQuery,
     CancelQuery,
     ChangeQuery,
     Cursor,
     NoQuery,
     PageQuery,
     RejectedQuery,
-    StatesQuery,
     TasksQuery,
     TenantQuery,
     cursor_of,
@@ -29,11 +30,13 @@ __all__ = [
     "LARGE_CONCURRENCY",
     "UNAVAILABLE",
     "Backend",
+    "BulkQuery",
     "Caller",
     "CancelQuery",
     "ChangeQuery",
     "Cursor",
     "Endpoint",
+    "Keys",
     "NoQuery",
     "PageQuery",
     "Problem",
@@ -42,7 +45,6 @@ __all__ = [
     "Result",
     "Route",
     "RouteRequest",
-    "StatesQuery",
     "TasksQuery",
     "TenantQuery",
     "application",

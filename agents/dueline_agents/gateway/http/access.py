@@ -6,7 +6,8 @@ from functools import lru_cache
 from ipaddress import ip_address
 from typing import Final
 
-from dueline_agents.gateway.config import Key, Scope, digest_of
+from dueline_agents.gateway.config import Key, Scope
+from dueline_agents.gateway.http.keys import Keys
 from dueline_agents.gateway.http.problems import UNAUTHORIZED, Problem
 from dueline_topics import Code
 
@@ -42,15 +43,15 @@ class Caller:
 _LOCAL: Final = Caller(Key("", scopes=frozenset({"read", "write", "admin"})))
 
 
-def identify(keys: Mapping[str, Key], headers: Mapping[str, str]) -> Caller:
+def identify(keys: Keys, headers: Mapping[str, str]) -> Caller:
     """A gateway with no keys lets in only those who send none, since a key that is sent may be a revoked one."""
-    if not keys:
+    if not keys.are_required:
         _refuse_other_sites(headers)
         if headers.get("authorization"):
             raise Problem(UNAUTHORIZED, "this gateway has no keys, so it does not know the one that was sent")
         return _LOCAL
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or (key := keys.get(digest_of(given.strip()))) is None:
+    if scheme.lower() != "bearer" or (key := keys.find(given)) is None:
         raise Problem(UNAUTHORIZED, "send a valid key as `Authorization: Bearer KEY`")
     return Caller(key)
 

@@ -1,6 +1,7 @@
 """The gateway's way to the scheduler and to history. Their failures become problems."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from dueline_agents.admin import Cluster, Inspector, Overview
 from dueline_agents.gateway.http.problems import OUTCOME_UNKNOWN, UNAVAILABLE, Problem
 from dueline_agents.history import History
 from dueline_topics import Command, Get
-from dueline_topics.messages import QueueReport
+from dueline_topics.messages import DeclaredHandler, Inspect, QueueReport, Report, WorkerReport
 
 T = TypeVar("T")
 
@@ -104,6 +105,16 @@ class Backend:
             raise Problem(UNAVAILABLE, "some partitions have no agent that answers")
         return overview.queues()
 
+    async def declared_handlers(self) -> list[DeclaredHandler] | None:
+        """None if no agent answers."""
+        report = await self._report(Inspect(about="handlers"))
+        return report and report.handlers
+
+    async def workers(self) -> list[WorkerReport] | None:
+        """None if no agent answers."""
+        report = await self._report(Inspect(about="workers"))
+        return report and sorted(report.at_work, key=lambda each: (each.name, each.queues))
+
     async def kafka(self, read: Callable[[], T]) -> T:
         try:
             return await asyncio.to_thread(read)
@@ -116,6 +127,11 @@ class Backend:
         self._inspector.close()
         self._readers.shutdown(wait=False, cancel_futures=True)
         self._history.close()
+
+    async def _report(self, request: Inspect) -> Report | None:
+        with contextlib.suppress(Problem):
+            return (await self.kafka(lambda: self._inspector.overview([0], request))).reports.get(0)
+        return None
 
     def _free_reader(self, reading: asyncio.Future[T]) -> None:
         self._free_readers.release()

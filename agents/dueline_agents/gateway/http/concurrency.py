@@ -12,7 +12,8 @@ from dueline_topics import Code
 
 SMALL_CONCURRENCY: Final = 256
 LARGE_CONCURRENCY: Final = 16
-IN_FLIGHT_MAX: Final = 2_048
+# Large requests are slow, and a refusal serves their sender better than a long wait.
+IN_FLIGHT_MAX: Final = {SMALL_CONCURRENCY: 2_048, LARGE_CONCURRENCY: 2 * LARGE_CONCURRENCY}
 
 
 class ConcurrencyLimiter:
@@ -23,18 +24,19 @@ class ConcurrencyLimiter:
 
     def __init__(self) -> None:
         self._slots: dict[tuple[Key, int], asyncio.Semaphore] = {}
-        self._in_flight = Counter[Key]()
+        self._in_flight = Counter[tuple[Key, int]]()
 
     @contextlib.asynccontextmanager
     async def slot(self, key: Key, concurrency: int) -> AsyncIterator[None]:
-        """Waits for one. Routes with the same `concurrency` share that many."""
-        if self._in_flight[key] >= IN_FLIGHT_MAX:
-            raise Problem(Code.RATE_LIMITED, f"this key has {IN_FLIGHT_MAX:,} requests under way already")
-        if (key, concurrency) not in self._slots:
-            self._slots[key, concurrency] = asyncio.Semaphore(concurrency)
-        self._in_flight[key] += 1
+        """Waits for one, unless many are waiting. Routes with the same `concurrency` share that many."""
+        kind, most = (key, concurrency), IN_FLIGHT_MAX[concurrency]
+        if self._in_flight[kind] >= most:
+            raise Problem(Code.RATE_LIMITED, f"this key has {most:,} such requests under way already")
+        if kind not in self._slots:
+            self._slots[kind] = asyncio.Semaphore(concurrency)
+        self._in_flight[kind] += 1
         try:
-            async with self._slots[key, concurrency]:
+            async with self._slots[kind]:
                 yield
         finally:
-            self._in_flight[key] -= 1
+            self._in_flight[kind] -= 1

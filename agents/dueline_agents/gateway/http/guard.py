@@ -13,10 +13,10 @@ from starlette.responses import Response
 
 from dueline._telemetry.metrics import GatewayMetrics
 from dueline.settings import Settings
-from dueline_agents.gateway.config import keys_of
 from dueline_agents.gateway.http.access import Caller
 from dueline_agents.gateway.http.backend import Backend
 from dueline_agents.gateway.http.concurrency import ConcurrencyLimiter
+from dueline_agents.gateway.http.keys import Keys
 from dueline_agents.gateway.http.problems import Problem
 from dueline_agents.gateway.http.queries import read_query
 from dueline_agents.gateway.http.rates import RateLimiter
@@ -36,7 +36,7 @@ class RequestGuard:
 
     def __init__(self, settings: Settings) -> None:
         """Raises `ConfigError`. It needs neither Kafka nor a database to start."""
-        self.keys = keys_of(settings)
+        self.keys = Keys(settings)
         self._rates = RateLimiter(settings)
         self._concurrency = ConcurrencyLimiter()
         self.backend = Backend(settings)
@@ -62,7 +62,7 @@ class RequestGuard:
             await charge(1)
         if route.scope is not None:
             caller.require(route.scope)
-        query = read_query(request.scope["query_string"], route.query)
+        query = read_query(request.scope["query_string"], route.query, is_typed=route.is_page)
         name = _path_param(request.scope["raw_path"], route)
         async with (
             self._concurrency.slot(caller.key, route.concurrency) if route.concurrency else contextlib.nullcontext()

@@ -63,5 +63,6 @@ class Route:
     headers: Mapping[str, str] = field(default_factory=dict)
     bytes_max: int = BODY_BYTES_MAX
     is_metered: bool = True
+    is_page: bool = False
     concurrency: int | None = SMALL_CONCURRENCY
     """How many of one key's requests are served together. None for a route that needs no key."""

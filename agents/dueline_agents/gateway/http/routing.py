@@ -30,7 +30,9 @@ class Endpoint(NamedTuple):
     respond: Respond
 
 
-def application(endpoints: Iterable[Endpoint], on_error: OnError, close: Callable[[], Awaitable[None]]) -> ASGIApp:
+def application(
+    endpoints: Iterable[Endpoint], on_error: OnError, close: Callable[[], Awaitable[None]], root_path: str = ""
+) -> ASGIApp:
     """`on_error` gets whatever an endpoint raises, and an `HTTPException` for a request that none of them takes."""
     by_path = defaultdict[str, dict[str, Respond]](dict)
     for path, methods, respond in endpoints:
@@ -43,7 +45,7 @@ def application(endpoints: Iterable[Endpoint], on_error: OnError, close: Callabl
 
     return Starlette(
         routes=[Route(path, _Resource(by_method, on_error)) for path, by_method in by_path.items()],
-        middleware=[Middleware(_BeforeRouting, on_error)],
+        middleware=[Middleware(_BeforeRouting, on_error, root_path)],
         exception_handlers={HTTPException: on_error},
         lifespan=lifespan,
     )
@@ -85,15 +87,20 @@ class _Resource:
 
 
 class _BeforeRouting:
-    """Middleware that refuses a malformed Host, and lets a path match its route despite spare slashes."""
+    """Middleware that refuses a malformed Host, and lets a path match its route despite spare slashes.
 
-    def __init__(self, app: ASGIApp, on_error: OnError) -> None:
-        self._app, self._on_error = app, on_error
+    It takes the root path off, if the proxy has not.
+    """
+
+    def __init__(self, app: ASGIApp, on_error: OnError, root_path: str) -> None:
+        self._app, self._on_error, self._root_path = app, on_error, root_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http":
             if any(name == b"host" and _NOT_IN_A_HOST.search(value) for name, value in scope["headers"]):
                 app = await self._on_error(Request(scope), HTTPException(400))
+            if (root := self._root_path) and (scope["raw_path"] + b"/").startswith(f"{root}/".encode()):
+                scope["path"], scope["raw_path"] = scope["path"][len(root) :], scope["raw_path"][len(root) :] or b"/"
             scope["path"] = "/" + "/".join(filter(None, scope["path"].split("/")))
         await app(scope, receive, send)

@@ -8,7 +8,7 @@ from dueline import OpenRun, Task
 from dueline_agents.history import AttemptRow, RejectionRow, RunRow
 from dueline_topics import Refusal, Reply
 from dueline_topics.calendar import format_time
-from dueline_topics.messages import NO_PAYLOAD, QueueReport
+from dueline_topics.messages import NO_PAYLOAD, HandlerSettings, Parameter, QueueReport
 from dueline_topics.validation import redacted
 
 T = TypeVar("T")
@@ -114,6 +114,37 @@ class Queue(Struct):
     added_per_second: float
     started_per_second: float
     failed_per_second: float
+
+
+class Handler(Struct):
+    """A handler, a webhook's host or a script. Figures are of the last hour, and the rate of the last 5 minutes.
+
+    A duration is the bound of its bucket. `due` counts one-off tasks that wait to start. `workers` is null if no agent
+    answered, and `settings` and `parameters` if no app declares it.
+    """
+
+    kind: str
+    name: str
+    workers: int | None
+    settings: HandlerSettings | None
+    parameters: list[Parameter] | None
+    started: int
+    failed: int
+    started_per_second: float
+    failure_share: float | None
+    duration_p50_ms: int | None
+    duration_p99_ms: int | None
+    lateness_p99_ms: int | None
+    due: int
+
+
+class Bulk(Struct):
+    """What one call did. Give its `as_of` to every later one, so that they leave newer tasks and failures alone."""
+
+    matched: int
+    changed: int
+    as_of: Moment
+    next_cursor: str | None
 
 
 class QueueState(Struct):

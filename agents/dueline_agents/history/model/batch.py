@@ -1,119 +1,40 @@
 """From records to rows. The rows come out the same in whatever order, and however often, the records are read."""
 
 import logging
-from bisect import bisect_left
-from collections import Counter
-from typing import Annotated, Final
+from typing import Final
 
-from msgspec import DecodeError, Meta, Raw, Struct, json, structs
+from msgspec import DecodeError, Raw
 
-from dueline._telemetry.terminal import cause_of
-from dueline.core import LATENESS_BOUNDS_MS, lateness_ms, measure_of
+from dueline._telemetry.causes import analyse
+from dueline.core import measure_of
+from dueline_agents.history.model import events
+from dueline_agents.history.model.events import Event, json_text, text
 from dueline_agents.history.model.merging import ATTEMPT, KEEP_FIRST, RUN, TASK, merge
 from dueline_agents.history.model.rows import (
-    LATE,
-    SCHEDULE,
     AttemptRow,
-    Counts,
+    ChangeRow,
     FailureRow,
     RecordPosition,
     RejectionRow,
     RunRow,
+    TagRow,
     TaskRow,
+    cause_id,
     storable,
+    tags_in,
 )
-from dueline_topics import Refusal
-from dueline_topics.limits import ID_CHARS_MAX, NAME_CHARS_MAX, TIME_MAX_MS, TIME_MIN_MS
-from dueline_topics.messages import FINAL, NO_PAYLOAD, Label
+from dueline_agents.history.model.sums import Sums
+from dueline_topics.limits import TIME_MAX_MS
+from dueline_topics.messages import FINAL, Change
 
-# Nothing that passes these can make a database refuse its row.
-_Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
-_Time = Annotated[int, Meta(ge=0, le=TIME_MAX_MS)]
-_Word = Annotated[str, Meta(min_length=1, max_length=NAME_CHARS_MAX)]
-_Id = Annotated[str, Meta(min_length=1, max_length=ID_CHARS_MAX)]
-
-_NONE: Final = Raw()
 _ZERO_BYTE: Final = rb"\u0000"  # JSON has no other way to spell it.
 _FINAL: Final = frozenset(FINAL)
+_BY_HAND: Final = frozenset(
+    {Change.RESCHEDULED, Change.RETRIED, Change.PAUSED, Change.RESUMED, Change.EDITED, Change.INTERRUPTED}
+)
 _UNREADABLE: Final = (DecodeError, UnicodeDecodeError, RecursionError)
 
 log = logging.getLogger("dueline.history")
-
-
-class _Target(Struct):
-    """The part of a task's target that history indexes."""
-
-    type: str
-    name: Label | None = None
-
-
-class _Definition(Struct, omit_defaults=True, gc=False):
-    """The fields of an event that define a task."""
-
-    target: Raw = _NONE
-    retry: Raw = _NONE
-    timeout_ms: int | None = None
-    lease_ms: int | None = None
-    start_within_ms: int | None = None
-    cron: str | None = None
-    timezone: str | None = None
-    every_ms: int | None = None
-    start_at: _Time | None = None
-    end_at: _Time | None = None
-    max_runs: int | None = None
-    jitter_ms: int | None = None
-    overlap: str | None = None
-    misfire: str | None = None
-    limits: Raw = _NONE
-    on_failure: str | None = None
-    if_failed: str | None = None
-    has_args: bool = False
-    """No event has this. It says that the row's payload is the handler's arguments."""
-
-
-class _Event(Struct, gc=False):
-    """The fields of an event that history stores."""
-
-    type: str
-    tenant: _Word
-    task_id: _Id
-    run_id: _Word
-    queue: _Word
-    state: _Word
-    priority: _Integer
-    execute_at: _Time
-    at: _Time
-    revision: Annotated[int, Meta(ge=1, le=2**63 - 1)]
-    of_schedule: bool = False
-    payload: Raw = _NONE
-    args: Raw = _NONE
-    attempt: _Integer = 0
-    worker: str | None = None
-    started_at: _Time | None = None
-    started_revision: _Integer = 0
-    outcome: _Word = "running"
-    result: Raw = _NONE
-    error: str | None = None
-    logs: str | None = None
-    released_at: _Time | None = None
-
-
-class _Rejection(Struct):
-    """A record of a refused command."""
-
-    error: Refusal
-    partition: _Integer
-    offset: _Integer
-    tenant: _Word | None = None
-    task_id: _Id | None = None
-    command: str | None = None
-
-
-_decode_array: Final = json.Decoder(list[Raw]).decode
-_decode_event: Final = json.Decoder(_Event).decode
-_decode_definition: Final = json.Decoder(_Definition).decode
-_decode_target: Final = json.Decoder(_Target).decode
-_decode_rejection: Final = json.Decoder(_Rejection).decode
 
 
 class Batch:
@@ -128,63 +49,61 @@ class Batch:
         self.attempts: dict[tuple[str, str, int, str, int], AttemptRow] = {}
         self.rejections: dict[tuple[int, int, int], RejectionRow] = {}
         self.failures: dict[tuple[int, str, str, str, int], FailureRow] = {}
-        self.counts: list[tuple[RecordPosition, Counts]] = []
+        self.changes: dict[tuple[str, str, int, str, int], ChangeRow] = {}
+        self.tags: dict[tuple[str, str, str, str], TagRow] = {}
+        self.sums: list[Sums] = []
 
     def add_events(self, value: bytes, record: RecordPosition) -> None:
-        counts: Counts = Counter()
-        self.counts.append((record, counts))
+        self.sums.append(sums := Sums(record))
         try:
-            events = _decode_array(value)
+            array = events.decode_array(value)
         except _UNREADABLE as error:
             log.warning("Skipped a record that is no array of events: %s", error)
             return
         may_have_zero = _ZERO_BYTE in value
-        for raw in events:
+        for raw in array:
             try:
-                event = _decode_event(raw)
+                event = events.decode_event(raw)
                 if may_have_zero and _ZERO_BYTE in bytes(raw):
-                    _make_storable(event)
-                self._add_event(event, raw)
-                self._count(event, counts, record.at_ms)
+                    events.make_storable(event)
+                self._add_event(event, raw, sums)
             except _UNREADABLE as error:
                 log.warning("Skipped an event that cannot be read: %s", error)
 
     def add_rejection(self, value: bytes, at_ms: int) -> None:
         try:
-            each = _decode_rejection(value)
+            each = events.decode_rejection(value)
         except _UNREADABLE as error:
             log.warning("Skipped a record that is no rejection: %s", error)
             return
         key = (min(max(at_ms, 0), TIME_MAX_MS), each.partition, each.offset)
         code, message = storable(each.error.code), storable(each.error.message)
-        row = RejectionRow(*key, _text(each.tenant), _text(each.task_id), code, message, _text(each.command))
+        row = RejectionRow(*key, text(each.tenant), text(each.task_id), code, message, text(each.command))
         merge(self.rejections, key, row, KEEP_FIRST)
 
-    def _add_event(self, event: _Event, raw: Raw) -> None:
-        result = _json(event.result)
+    def _add_event(self, event: Event, raw: Raw, sums: Sums) -> None:
+        result, measure, cause = json_text(event.result), measure_of(event.type, event.state), None
+        if measure == "failed":
+            cause = self._add_failure(event, sums)
         if event.of_schedule:
-            self._add_run(event)
+            self._add_run(event, cause)
         else:
-            self._add_task(event, raw, result)
+            self._add_task(event, raw, result, cause)
         if event.started_at is not None:
             self._add_attempt(event, event.started_at, result)
+        if event.type in _BY_HAND:
+            change = (event.tenant, event.task_id, event.at, event.run_id, event.revision)
+            merge(self.changes, change, ChangeRow(*change, event.type, event.execute_at), KEEP_FIRST)
+        sums.count(event, measure)
 
-    def _count(self, event: _Event, counts: Counts, written_ms: int) -> None:
-        """While a partition lags, its events have old times. The record's own says when a run really left."""
-        if (measure := measure_of(event.type, event.state)) is None:
-            return
-        tenant, at_ms = event.tenant, event.at
-        if measure == "failed":
-            key = (at_ms, tenant, event.task_id, event.run_id, event.revision)
-            row = FailureRow(*key, event.queue, event.state, event.attempt, cause_of(event.error))
-            merge(self.failures, key, row, KEEP_FIRST)
-        if at_ms >= TIME_MIN_MS:
-            minute_ms = at_ms - at_ms % 60_000
-            counts[tenant, minute_ms, measure] += 1
-            if (late_ms := lateness_ms(event, max(at_ms, written_ms))) is not None:
-                counts[tenant, minute_ms, LATE[bisect_left(LATENESS_BOUNDS_MS, late_ms)]] += 1
+    def _add_failure(self, event: Event, sums: Sums) -> str:
+        """Returns the id of its group."""
+        cause, key = analyse(event.error), (event.at, event.tenant, event.task_id, event.run_id, event.revision)
+        merge(self.failures, key, FailureRow(*key, event.queue, event.state, event.attempt, cause.line), KEEP_FIRST)
+        sums.count_failure(event, group := cause_id(event.work, cause), cause)
+        return group
 
-    def _add_task(self, event: _Event, raw: Raw, result: str | None) -> None:
+    def _add_task(self, event: Event, raw: Raw, result: str | None, cause: str | None) -> None:
         """A group of columns that the event says nothing of keeps the revision 0, which never wins."""
         row = TaskRow(
             event.tenant,
@@ -202,18 +121,21 @@ class Batch:
             result,
         )
         if event.type in ("scheduled", "edited"):
-            row.defined_revision = event.revision
-            row.handler, row.kind, row.definition, row.payload = _defined(event, raw)
-        if event.error:
-            row.error_revision, row.last_error = event.revision, event.error
+            events.define(row, event, raw)
+            for tag in tags_in(row.tags):
+                key = (tag, row.tenant, row.task_id, row.run_id)
+                self.tags[key] = TagRow(*key)
+        if event.error or cause:
+            row.error_revision, row.last_error, row.cause = event.revision, event.error, cause
+        row.retry_at = event.retry_at
         merge(self.tasks, (row.tenant, row.task_id, row.run_id), row, TASK)
 
-    def _add_run(self, event: _Event) -> None:
+    def _add_run(self, event: Event, cause: str | None) -> None:
         key = (event.tenant, event.task_id, event.execute_at, event.run_id)
-        row = RunRow(*key, event.revision, event.state, event.at, event.attempt, event.error)
+        row = RunRow(*key, event.revision, event.state, event.at, event.attempt, event.error, cause)
         merge(self.runs, key, row, RUN)
 
-    def _add_attempt(self, event: _Event, started_at: int, result: str | None) -> None:
+    def _add_attempt(self, event: Event, started_at: int, result: str | None) -> None:
         row = AttemptRow(
             event.tenant,
             event.task_id,
@@ -224,39 +146,10 @@ class Batch:
             event.attempt,
             event.execute_at,
             event.worker,
-            event.outcome,
+            "canceled" if (event.outcome, event.state) == ("failed", "canceled") else event.outcome,
             None if event.type == "started" else event.at,
             result,
             event.error,
             event.logs,
         )
         merge(self.attempts, (row.tenant, row.task_id, started_at, row.run_id, row.revision), row, ATTEMPT)
-
-
-def _make_storable(event: _Event) -> None:
-    for name, value in structs.asdict(event).items():
-        if type(value) is str:
-            setattr(event, name, storable(value))
-
-
-def _defined(event: _Event, raw: Raw) -> tuple[str | None, str | None, str, str | None]:
-    """Its handler's name, its kind, its definition and its payload."""
-    definition = _decode_definition(raw)
-    definition.has_args = bool(event.args)
-    target = _decode_target(definition.target) if definition.target else None
-    handler = target.name if target and target.type == "handler" else None
-    return (
-        _text(handler),
-        SCHEDULE if definition.overlap else None,
-        json.encode(definition).decode(),
-        _json(event.args or event.payload),
-    )
-
-
-def _text(text: str | None) -> str | None:
-    return text and storable(text)
-
-
-def _json(value: Raw) -> str | None:
-    """As text, since a database's JSON type would change its digits."""
-    return str(value, "utf-8") if value and value != NO_PAYLOAD else None

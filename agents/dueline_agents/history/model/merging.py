@@ -5,7 +5,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import gt, lt
+from operator import ge, gt, lt
 from typing import Any, Final, TypeVar
 
 K = TypeVar("K")
@@ -30,13 +30,31 @@ TASK: Final[MergeRule] = (
     ColumnGroup(
         "revision",
         gt,
-        ("revision", "state", "queue", "priority", "execute_at", "updated_at", "ended_at", "attempt", "result"),
+        (
+            "revision",
+            "state",
+            "queue",
+            "priority",
+            "execute_at",
+            "updated_at",
+            "ended_at",
+            "attempt",
+            "result",
+            "retry_at",
+        ),
     ),
-    ColumnGroup("defined_revision", gt, ("defined_revision", "handler", "kind", "definition", "payload")),
-    ColumnGroup("error_revision", gt, ("error_revision", "last_error")),
+    ColumnGroup(
+        "defined_revision", gt, ("defined_revision", "handler", "kind", "definition", "payload", "work", "tags")
+    ),
+    ColumnGroup("error_revision", gt, ("error_revision", "last_error", "cause")),
 )
 RUN: Final[MergeRule] = (ColumnGroup("revision", gt),)
 ATTEMPT: Final[MergeRule] = (ColumnGroup("ended_at", lambda new, _old: new != None),)  # noqa: E711
+GROUP: Final[MergeRule] = (
+    ColumnGroup("first_at", lt, ("first_at",)),
+    ColumnGroup("last_at", ge, ("last_at", "sample_task_id", "sample")),
+)
+"""Their counts are added besides."""
 KEEP_FIRST: Final[MergeRule] = ()
 
 

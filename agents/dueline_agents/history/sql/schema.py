@@ -51,8 +51,15 @@ tasks: Final = Table(
     Column("payload", Text),
     _required("error_revision"),
     Column("last_error", Text),
+    Column("retry_at", BigInteger),
+    Column("work", Text),
+    Column("tags", Text),
+    Column("cause", _KEY),
     *(Index(f"dueline_tasks_by_{name}", name, "tenant", "task_id", "run_id") for name in ("state", "queue")),
-    *(_partial(name, f"{name} IS NOT NULL", name, "tenant", "task_id", "run_id") for name in ("handler", "kind")),
+    *(
+        _partial(name, f"{name} IS NOT NULL", name, "tenant", "task_id", "run_id")
+        for name in ("handler", "kind", "cause")
+    ),
     _partial("ended_at", "ended_at IS NOT NULL", "ended_at"),
     _partial("time", IS_COMING.text, "execute_at", "tenant", "ended_at", "kind"),
 )
@@ -69,6 +76,7 @@ runs: Final = Table(
     _required("updated_at"),
     _required("attempt"),
     Column("error", Text),
+    Column("cause", Text),
     Index("dueline_runs_by_age", "updated_at"),
 )
 
@@ -120,6 +128,56 @@ failures: Final = Table(
     _required("attempt"),
     _required("cause", Text),
     Index("dueline_failures_by_tenant", "tenant", "failed_at", "task_id", "run_id", "revision"),
+)
+
+failure_groups: Final = Table(
+    "dueline_failure_groups",
+    metadata,
+    _key("tenant"),
+    _key("cause"),
+    Column("work", Text),
+    _required("kind", Text),
+    _required("place", Text),
+    _required("count"),
+    _required("first_at"),
+    _required("last_at"),
+    _required("sample_task_id", Text),
+    _required("sample", Text),
+    Index("dueline_failure_groups_by_age", "last_at"),
+)
+
+changes: Final = Table(
+    "dueline_changes",
+    metadata,
+    _key("tenant"),
+    _key("task_id"),
+    _key("at", BigInteger),
+    _key("run_id"),
+    _key("revision", BigInteger),
+    _required("type", Text),
+    _required("execute_at"),
+    Index("dueline_changes_by_age", "at"),
+)
+
+tags: Final = Table(
+    "dueline_tags",
+    metadata,
+    _key("tag"),
+    _key("tenant"),
+    _key("task_id"),
+    _key("run_id"),
+    Index("dueline_tags_by_task", "tenant", "task_id", "run_id"),
+)
+
+work: Final = Table(
+    "dueline_work",
+    metadata,
+    _key("tenant"),
+    _key("minute", BigInteger),
+    _key("work"),
+    _key("measure"),
+    _required("amount"),
+    Index("dueline_work_by_age", "minute"),
 )
 
 activity: Final = Table(

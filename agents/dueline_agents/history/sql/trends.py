@@ -5,40 +5,68 @@ partition has been counted.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Final
 
-from sqlalchemy import Connection, func, select, update
+from msgspec.structs import astuple, replace
+from sqlalchemy import Connection, case, func, select, update
 
-from dueline_agents.history.model import ALL_TENANTS, Counts, RecordPosition, merging
+from dueline_agents.history.model import ALL_TENANTS, Backlog, FailureGroup, RecordPosition, Sums, merging
 from dueline_agents.history.sql import schema, upserts
 from dueline_agents.history.sql.databases import Database
+from dueline_topics import State
+
+_BACKLOG_MAX: Final = 20_000
 
 
-def add(database: Database, connection: Connection, records: Sequence[tuple[RecordPosition, Counts]]) -> None:
+def add(database: Database, connection: Connection, records: Sequence[Sums]) -> None:
     """Call it last in its transaction: all agents add to the same rows."""
-    if not records:
+    if not (unseen := _mark_counted(database, connection, records)):
         return
-    numbers = sorted({record.partition for record, _ in records})
+    for table, counts in (
+        (schema.activity, [each.activity for each in unseen]),
+        (schema.work, [each.work for each in unseen]),
+    ):
+        if rows := _totals(counts):
+            database.upsert(connection, table, upserts.merging_by((), adding="amount"), rows)
+    groups: dict[tuple[str, str], FailureGroup] = {}
+    for group in (group for each in unseen for group in each.groups):
+        merging.merge(groups, key := (group.tenant, group.cause), replace(group, count=0), merging.GROUP)
+        groups[key].count += group.count
+    if rows := [astuple(groups[key]) for key in sorted(groups)]:
+        database.upsert(connection, schema.failure_groups, upserts.merging_by(merging.GROUP, adding="count"), rows)
+
+
+def _mark_counted(database: Database, connection: Connection, records: Sequence[Sums]) -> list[Sums]:
+    """Returns those that had not been counted."""
+    if not records:
+        return []
+    numbers = sorted({each.record.partition for each in records})
     unread = [(number, -1, 0) for number in numbers]
     database.upsert(connection, schema.progress, upserts.merging_by(merging.KEEP_FIRST), unread)
     locked = select(schema.progress).where(schema.progress.c.partition.in_(numbers)).order_by("partition")
     reached = {row[0]: RecordPosition(*row) for row in connection.execute(locked.with_for_update())}
-    total: Counts = Counter()
-    for record, counts in records:
-        last = reached[record.partition]
+    unseen = []
+    for sums in records:
+        record, last = sums.record, reached[sums.record.partition]
         # A later time at an earlier offset means that the topic was made anew.
         if record.offset > last.offset or record.at_ms > last.at_ms:
             reached[record.partition] = RecordPosition(record.partition, record.offset, max(record.at_ms, last.at_ms))
-            total.update(counts)
-    for (_, minute_ms, measure), count in list(total.items()):
-        total[ALL_TENANTS, minute_ms, measure] += count
+            unseen.append(sums)
     for number, offset, at_ms in reached.values():
         its_row = update(schema.progress).where(schema.progress.c.partition == number)
         connection.execute(its_row.values(offset=offset, written_at=at_ms))
-    if total:
-        database.upsert(connection, schema.activity, upserts.add_amount, [(*key, total[key]) for key in sorted(total)])
+    return unseen
+
+
+def _totals(counts: Iterable[Counter[Any]]) -> list[tuple[Any, ...]]:
+    """As rows, for each tenant and for all together."""
+    total = Counter[tuple[Any, ...]]()
+    for (tenant, *rest), count in (item for each in counts for item in each.items()):
+        total[tenant, *rest] += count
+        total[ALL_TENANTS, *rest] += count
+    return [(*key, total[key]) for key in sorted(total)]
 
 
 def progress(connection: Connection) -> dict[int, int]:
@@ -55,13 +83,48 @@ def activity(connection: Connection, tenant: str | None, first_ms: int, step_ms:
     return Counter({(number, measure): int(count) for number, measure, count in rows})
 
 
+def work(connection: Connection, tenant: str | None, first_ms: int) -> list[tuple[str, int, str, int]]:
+    """Each count of a work, a minute and a measure."""
+    columns = schema.work.c
+    query = select(columns.work, columns.minute, columns.measure, columns.amount)
+    return list(
+        connection.execute(query.where(columns.tenant == (tenant or ALL_TENANTS), columns.minute >= first_ms)).tuples()
+    )
+
+
+def backlog(connection: Connection, tenant: str | None, now_ms: int) -> tuple[list[Backlog], bool]:
+    """Of the oldest tasks that are past their time, and whether those are all."""
+    columns = schema.tasks.c
+    is_due = (columns.state != State.RUNNING) & (func.coalesce(columns.retry_at, 0) <= now_ms)
+    past = select(columns.queue, columns.work, case((is_due, 1), else_=0).label("due"))
+    oldest = past.where(*_coming(tenant), columns.execute_at <= now_ms).order_by(columns.execute_at)
+    seen = oldest.limit(_BACKLOG_MAX).subquery().c
+    query = select(seen.queue, seen.work, func.sum(seen.due), func.count()).group_by(seen.queue, seen.work)
+    rows = connection.execute(query).all()
+    return [Backlog(queue, work, due) for queue, work, due, _ in rows if due], sum(
+        row[3] for row in rows
+    ) < _BACKLOG_MAX
+
+
+def failure_groups(connection: Connection, tenant: str | None, limit: int) -> list[FailureGroup]:
+    """The largest first."""
+    table = schema.failure_groups
+    query = select(table) if tenant is None else select(table).where(table.c.tenant == tenant)
+    largest = query.order_by(table.c["count"].desc(), table.c.last_at.desc(), *table.primary_key).limit(limit)
+    return [FailureGroup(*row) for row in connection.execute(largest)]
+
+
 def one_offs_due(connection: Connection, tenant: str | None, edges_ms: Sequence[int]) -> list[int]:
     """How many pending tasks that run once fall due from each edge up to the next."""
     columns = schema.tasks.c
-    # A plain comparison would tempt the planner to walk all of the tenant's tasks for each count.
-    scope: list[Any] = [schema.IS_COMING, *([] if tenant is None else [columns.tenant.concat("") == tenant])]
+    scope = _coming(tenant)
     counts = [
         select(func.count()).select_from(schema.tasks).where(*scope, columns.execute_at.between(first, end - 1))
         for first, end in pairwise(edges_ms)
     ]
     return list(connection.execute(select(*(each.scalar_subquery() for each in counts))).one())
+
+
+def _coming(tenant: str | None) -> list[Any]:
+    """A plain comparison would tempt the planner to walk all of the tenant's tasks."""
+    return [schema.IS_COMING, *([] if tenant is None else [schema.tasks.c.tenant.concat("") == tenant])]

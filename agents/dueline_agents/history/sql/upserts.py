@@ -6,24 +6,19 @@ from typing import Any
 from sqlalchemy import case
 
 from dueline_agents.history.model import MergeRule
-from dueline_agents.history.sql import schema
 from dueline_agents.history.sql.databases import Insert, OnConflict
 
 
-def merging_by(rule: MergeRule) -> OnConflict:
-    return partial(_merge, rule)
+def merging_by(rule: MergeRule, adding: str | None = None) -> OnConflict:
+    """`adding` is a column whose two values are added."""
+    return partial(_merge, rule, adding)
 
 
-def add_amount(insert: Insert) -> Insert:
-    total = {"amount": schema.activity.c.amount + insert.excluded.amount}
-    return insert.on_conflict_do_update(index_elements=schema.activity.primary_key, set_=total)
-
-
-def _merge(rule: MergeRule, insert: Insert) -> Insert:
-    if not rule:
+def _merge(rule: MergeRule, adding: str | None, insert: Insert) -> Insert:
+    if not (rule or adding):
         return insert.on_conflict_do_nothing()
     old, new, key = insert.table.c, insert.excluded, insert.table.primary_key
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {adding: old[adding] + new[adding]} if adding else {}
     for group in rule:
         wins = group.wins(new[group.guard], old[group.guard])
         if group.columns is None:

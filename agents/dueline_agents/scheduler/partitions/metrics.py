@@ -8,7 +8,7 @@ from typing import Final
 
 from dueline._telemetry.metrics import SchedulerMetrics
 from dueline.core import LATENESS_BOUNDS_MS, CycleOutput, lateness_ms
-from dueline_agents.admin import totals_by_queue
+from dueline_agents.admin import concerns, totals_by_queue
 from dueline_agents.scheduler.partitions.active_partition import ActivePartition
 from dueline_agents.scheduler.ports import Clock, Reader, StoreError
 from dueline_topics import State
@@ -68,7 +68,8 @@ class MetricsRecorder:
         }
         try:
             reports = [
-                None if active.driver.unsaved else active.partition.queue_reports() for active in running.values()
+                None if active.driver.unsaved else active.partition.queue_reports(active.present_ms())
+                for active in running.values()
             ]
         except StoreError:
             return  # The partition's next cycle meets it too.
@@ -91,6 +92,8 @@ class MetricsRecorder:
         self._sample_queues([], 0)
 
     def _sample_queues(self, reports: list[QueueReport], now_ms: int) -> None:
+        found = concerns.of_queues(totals_by_queue(reports), now_ms)
+        self._metrics.concerns.values = {(self._label(each.queue), each.kind): 1 for each in found}
         for report in reports:
             report.queue = self._label(report.queue)
         totals = totals_by_queue([*map(QueueReport, self._queues), *reports])

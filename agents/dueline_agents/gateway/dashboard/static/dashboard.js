@@ -99,7 +99,7 @@ document.getElementById("zone").textContent = zone;
 // These say what was just done, which a reload or a shared link should not repeat.
 const address = new URL(location.href);
 for (const [name, value] of [...address.searchParams]) {
-  if (value === "" || name === "done" || name === "fresh") address.searchParams.delete(name);
+  if (value === "" || name === "done") address.searchParams.delete(name);
 }
 // A task's address is shared from the address bar too, and must lead everyone to the same task.
 if (subject.has("run_id")) address.searchParams.set("tenant", subject.get("tenant"));
@@ -113,10 +113,46 @@ if (toggle && document.querySelector("[data-live], [data-retry]")) {
   keepFresh();
 }
 
+// A page is replaced only once its form has been answered, so until then a second click would send it again.
+let isSending = false;
+addEventListener("pageshow", () => (isSending = false));
 document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (isSending || (form.dataset.confirm && !confirm(form.dataset.confirm))) return event.preventDefault();
+  isSending = true;
+  setTimeout(() => (isSending = false), PATIENCE_MS);
+  if ("keep" in form.dataset) sessionStorage.draft = JSON.stringify([location.pathname, [...new FormData(form)]]);
 });
+
+// What was typed outlasts a detour through the sign-in page, and nothing else.
+if (sessionStorage.draft) {
+  const [path, fields] = JSON.parse(sessionStorage.draft);
+  const form = document.querySelector("form[data-keep]");
+  if (document.getElementById("sign-in")) {
+    sessionStorage.signedOut = "yes";
+  } else {
+    for (const [name, value] of sessionStorage.signedOut && form && path === location.pathname ? fields : []) {
+      if (form.elements[name] && form.elements[name].type !== "hidden") form.elements[name].value = value;
+      form.closest("details")?.setAttribute("open", "");
+    }
+    sessionStorage.clear();
+  }
+}
+
+function describeHandler() {
+  const { handler, handler_args: args } = document.querySelector("form[data-keep]").elements;
+  for (const each of document.querySelectorAll("[data-handler]")) {
+    each.hidden = each.dataset.handler !== handler.value.trim();
+    if (!each.hidden) args.placeholder = `{${JSON.parse(each.dataset.args).map((name) => `"${name}": …`).join(", ")}}`;
+  }
+}
+if (document.querySelector("[data-handler]")) {
+  describeHandler();
+  document.addEventListener("input", describeHandler);
+}
+
+document.querySelector("[data-go-on]")?.click();
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") {
@@ -127,6 +163,6 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     const search = document.querySelector("[type=search]");
     if (search) search.focus();
-    else location.assign("/tasks#search");
+    else location.assign(`${document.getElementById("tasks-link")?.href ?? ""}#search`);
   }
 });
