@@ -1,7 +1,7 @@
 import asyncio
 import time
 
-from dueline import Fail, App, Run
+from dueline import App, Fail, Run
 
 app = App()
 

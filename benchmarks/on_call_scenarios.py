@@ -27,7 +27,12 @@ def dashboard(rig, store, count=1_000_000):
 
     def event(number):
         handler, tags = f"h{chance.randrange(20)}", {"hotel": str(chance.randrange(1_000)), "kind": f"k{number % 2}"}
-        fields = {"type": "scheduled", "task_id": os.urandom(16).hex(), "run_id": f"{began_ms:x}-0-{number:x}", "revision": 1}
+        fields = {
+            "type": "scheduled",
+            "task_id": os.urandom(16).hex(),
+            "run_id": f"{began_ms:x}-0-{number:x}",
+            "revision": 1,
+        }
         fields |= {"tenant": "default", "queue": chance.choice(("default", "mail")), "priority": 0, "tags": tags}
         fields |= {"target": {"type": "handler", "name": handler}, "work": f"handler {handler}"}
         if number % 10 == 0:
@@ -53,7 +58,14 @@ def dashboard(rig, store, count=1_000_000):
         return max(times_ms)
 
     filters = (
-        *("", "prefix=ab", "state=failed", "state=failed&state=pending&handler=h7", "tag=hotel=7", "tag=kind=k1&queue=mail"),
+        *(
+            "",
+            "prefix=ab",
+            "state=failed",
+            "state=failed&state=pending&handler=h7",
+            "tag=hotel=7",
+            "tag=kind=k1&queue=mail",
+        ),
         *("since=1h&until=30m", "since=2d&until=1d&state=failed&handler=h7", "state=expired&queue=mail&tag=kind=k0"),
         f"cause={history.failure_groups(None, 1)[0].cause}",
     )

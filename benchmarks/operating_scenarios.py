@@ -2,12 +2,9 @@
 
 import re
 import sys
-import time
 
-from benchmarks.api_scenarios import history_in, start_gateway
-from benchmarks.rig import DAY_MS, after_intake_ms, now_ms
-from tests.support.api import Api
-from tests.support.processes import DUELINE, eventually
+from benchmarks.rig import after_intake_ms
+from tests.support.processes import DUELINE
 
 
 def metrics_cost(rig, count=200_000):

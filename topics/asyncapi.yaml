@@ -426,6 +426,23 @@ components:
             maximum: 253402300799999
           - type: 'null'
           default: null
+        tags:
+          anyOf:
+          - description: an object of up to 8 names, each of ASCII letters, digits,
+              '-' or '_', with short texts
+            type: object
+            propertyNames:
+              description: 1 to 64 ASCII letters, digits, '-' or '_'
+              maxLength: 64
+              pattern: ^[A-Za-z0-9_-]+$(?!\n)
+            additionalProperties:
+              description: text of 1 to 100 characters, with no control character
+              type: string
+              maxLength: 100
+              pattern: ^[^\x00-\x1f\x7f-\x9f]+$(?!\n)
+            maxProperties: 8
+          - type: 'null'
+          default: null
         payload_json:
           anyOf:
           - description: the payload's JSON as text, in place of `payload`
@@ -1237,6 +1254,14 @@ components:
         crashed:
           type: boolean
           default: false
+        took_ms:
+          anyOf:
+          - description: a whole number of milliseconds, from 0 to 253402300799999
+            type: integer
+            minimum: 0
+            maximum: 253402300799999
+          - type: 'null'
+          default: null
         tenant:
           description: 1 to 64 ASCII letters, digits, '-' or '_'
           type: string
@@ -1679,6 +1704,9 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        stopping:
+          type: boolean
+          default: false
         payload: {}
         args:
           anyOf:
@@ -1777,6 +1805,13 @@ components:
         if_failed:
           anyOf:
           - type: string
+          - type: 'null'
+          default: null
+        tags:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: string
           - type: 'null'
           default: null
         runs:
@@ -1906,6 +1941,16 @@ components:
             - type: string
             items: false
           default: []
+        at_work:
+          type: array
+          items:
+            $ref: '#/components/schemas/WorkerReport'
+          default: []
+        handlers:
+          type: array
+          items:
+            $ref: '#/components/schemas/DeclaredHandler'
+          default: []
       required:
       - partition
       - now
@@ -1960,8 +2005,181 @@ components:
         waiting_for_tasks:
           type: integer
           default: 0
+        expired:
+          type: integer
+          default: 0
+        due_for_workers:
+          type: integer
+          default: 0
+        has_worker:
+          type: boolean
+          default: true
+        is_declared:
+          type: boolean
+          default: false
+        stranded:
+          type: object
+          additionalProperties:
+            type: integer
+          default: {}
       required:
       - queue
+    WorkerReport:
+      title: WorkerReport
+      description: A live Python worker or runner, as it last told of itself.
+      type: object
+      properties:
+        name:
+          type: string
+        queues:
+          type: array
+          items:
+            type: string
+        slots:
+          type: integer
+        running:
+          type: integer
+        longest:
+          type: array
+          items:
+            $ref: '#/components/schemas/RunningAttempt'
+      required:
+      - name
+      - queues
+      - slots
+      - running
+      - longest
+    RunningAttempt:
+      title: RunningAttempt
+      description: An attempt that a worker has been running for so long.
+      type: array
+      prefixItems:
+      - description: 1 to 64 ASCII letters, digits, '-' or '_'
+        type: string
+        maxLength: 64
+        pattern: ^[A-Za-z0-9_-]+$(?!\n)
+      - description: text of 1 to 200 characters
+        type: string
+        maxLength: 200
+        minLength: 1
+      - type: string
+      - type: integer
+        minimum: 0
+        maximum: 4611686018427387904
+      - anyOf:
+        - $ref: '#/components/schemas/Progress'
+        - type: 'null'
+        default: null
+      minItems: 4
+    DeclaredHandler:
+      title: DeclaredHandler
+      description: A handler of an app that is in use, and how many live workers have
+        it.
+      type: object
+      properties:
+        name:
+          type: string
+        settings:
+          $ref: '#/components/schemas/HandlerSettings'
+        parameters:
+          type: array
+          items:
+            $ref: '#/components/schemas/Parameter'
+        workers:
+          type: integer
+      required:
+      - name
+      - settings
+      - parameters
+      - workers
+    HandlerSettings:
+      title: HandlerSettings
+      description: The defaults of every task that names the handler.
+      type: object
+      properties:
+        queue:
+          description: 1 to 64 ASCII letters, digits, '-' or '_'
+          type: string
+          maxLength: 64
+          pattern: ^[A-Za-z0-9_-]+$(?!\n)
+          default: default
+        priority:
+          description: an integer within ±(2^53 - 1)
+          type: integer
+          minimum: -9007199254740991
+          maximum: 9007199254740991
+          default: 0
+        retry:
+          anyOf:
+          - $ref: '#/components/schemas/Retry'
+          - type: 'null'
+          default: null
+        timeout_ms:
+          anyOf:
+          - description: a whole number of milliseconds, from 1 to 253402300799999
+            type: integer
+            minimum: 1
+            maximum: 253402300799999
+          - type: 'null'
+          default: null
+        lease_ms:
+          anyOf:
+          - description: a whole number of milliseconds, 100 or more
+            type: integer
+            minimum: 100
+            maximum: 253402300799999
+          - type: 'null'
+          default: null
+        on_failure:
+          anyOf:
+          - description: text of 1 to 200 characters
+            type: string
+            maxLength: 200
+            minLength: 1
+          - type: 'null'
+          default: null
+        limits:
+          anyOf:
+          - description: an array of up to 4 limits
+            type: array
+            items:
+              $ref: '#/components/schemas/Limit'
+            maxItems: 4
+          - type: 'null'
+          default: null
+        first_parameter:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        defaults:
+          anyOf:
+          - type: object
+            additionalProperties: {}
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
+    Parameter:
+      title: Parameter
+      description: One of a handler's parameters, for people to read. `type` is its
+        annotation, or empty.
+      type: object
+      properties:
+        name:
+          description: text of 1 to 200 characters
+          type: string
+          maxLength: 200
+          minLength: 1
+        type:
+          type: string
+        is_required:
+          type: boolean
+      required:
+      - name
+      - type
+      - is_required
+      additionalProperties: false
     ResultPage:
       title: ResultPage
       description: Results of tasks that have succeeded or been emitted, by id. With
@@ -2090,6 +2308,21 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        work:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        took_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        retry_at:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
         payload: {}
         args:
           anyOf:
@@ -2188,6 +2421,13 @@ components:
         if_failed:
           anyOf:
           - type: string
+          - type: 'null'
+          default: null
+        tags:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: string
           - type: 'null'
           default: null
         runs:

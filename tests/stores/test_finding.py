@@ -21,7 +21,9 @@ ONCE = {**WORK, "retry": {"max_attempts": 1}}
 
 
 def raised(kind, line, message):
-    return f'Traceback (most recent call last):\n  File "/app/pay.py", line {line}, in charge\n    x\n{kind}: {message}\n'
+    return (
+        f'Traceback (most recent call last):\n  File "/app/pay.py", line {line}, in charge\n    x\n{kind}: {message}\n'
+    )
 
 
 @pytest.fixture
@@ -46,7 +48,9 @@ def test_tags_and_times_agree_with_a_plain_search(history, monkeypatch, sort_max
     write(history, story.events)
     for row in rows:
         tags = dict(each for each in row["tags"].items() if chance.random() < 0.6)
-        since, until = (chance.choice((None, row["at"] + each)) for each in (-chance.randrange(20), chance.randrange(20)))
+        since, until = (
+            chance.choice((None, row["at"] + each)) for each in (-chance.randrange(20), chance.randrange(20))
+        )
         tenant = chance.choice((None, row["tenant"]))
         wanted = TaskFilter(tenant, tags=tuple(map(":".join, tags.items())), since_ms=since, until_ms=until)
         found = every(lambda *page, wanted=wanted: history.tasks(wanted, *page), chance.choice((2, 50)))
@@ -81,7 +85,13 @@ def test_failures_are_grouped_by_work_type_and_function_and_a_repeated_record_co
     for _ in range(2):
         write(history, story.events, RecordPosition(0, 0, 0))
     many, few = history.failure_groups("default", 9)
-    assert (many.count, many.work, many.kind, many.place, few.count) == (3, "handler work", "KeyError", "charge in pay.py", 1)
+    assert (many.count, many.work, many.kind, many.place, few.count) == (
+        3,
+        "handler work",
+        "KeyError",
+        "charge in pay.py",
+        1,
+    )
     assert (many.first_at, many.last_at, many.sample) == (T + 5, T + 35 + HOUR, "KeyError: last")
     either = [TaskFilter(cause=many.cause), TaskFilter(cause=many.cause, run_state="failed")]
     assert [each.task_id for each in history.search(either, None, 9).items] == ["often", "t0", "t1"]
@@ -106,12 +116,17 @@ def test_the_first_schema_is_migrated_and_its_failed_tasks_get_their_groups(new_
         for number in range(1_002):
             state, ended_at = ("failed", T + number) if number else ("pending", "NULL")
             connection.exec_driver_sql(
-                f"INSERT INTO dueline_tasks VALUES ('acme', 't{number}', 'r', 1, 2, '{state}', 'q', 0, {T}, {T + number}, "
-                f"{ended_at}, 1, NULL, 1, NULL, NULL, '{hook}', NULL, 2, 'the receiver answered 502: {number}')"
+                f"INSERT INTO dueline_tasks VALUES ('acme', 't{number}', 'r', 1, 2, '{state}', 'q', 0, {T}, "
+                f"{T + number}, {ended_at}, 1, NULL, 1, NULL, NULL, '{hook}', NULL, 2, 'it answered 502: {number}')"
             )
     database.engine.dispose()
     with contextlib.closing(History(Settings(**stores))) as history:
         [group] = history.failure_groups("acme", 9)
-        assert (group.work, group.count, group.first_at, group.last_at) == ("webhook shop.test", 1_001, T + 1, T + 1_001)
+        assert (group.work, group.count, group.first_at, group.last_at) == (
+            "webhook shop.test",
+            1_001,
+            T + 1,
+            T + 1_001,
+        )
         assert len(every(lambda *page: history.tasks(TaskFilter(cause=group.cause), *page), 500)) == 1_001
         assert history.backlog("acme", T) == ([("q", "webhook shop.test", 1)], True)

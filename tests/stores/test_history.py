@@ -199,7 +199,7 @@ def test_the_longest_ids_and_texts_fit_the_stores_and_their_indexes(open_history
     story.attempt(task_id, T, "failed", error="\\.\n\\N\t\r\uffff", logs=logs, retry_after_ms=TIME_MAX_MS)
     write(history := open_history(), story.events)
     [task] = history.tasks(TaskFilter("default", handler=handler, prefix=task_id), None, 9).items
-    assert (task.state, task.last_error) == ("retry_wait", "\\.\n\\N\t\r\uffff")
+    assert (task.state, history.task("default", task_id).last_error) == ("retry_wait", "\\.\n\\N\t\r\uffff")
     assert [each.logs for each in attempts_of(history, task_id)] == [logs]
 
 

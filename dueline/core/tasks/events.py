@@ -65,7 +65,7 @@ def event_of(row: Row, change: Change, attempt: Attempt | None = None) -> Event:
     if change in _FAILED_UNTRIED:
         event.error = row.outcome()[1]
         target = row.work.target if type(row) is LeasedTask else row.message if type(row) is MessageTask else None
-        event.work = target and target.label()
+        event.work = None if target is None else target.label()
     return event
 
 

@@ -5,12 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
-import pytest
 from playwright.sync_api import expect
 
 from dueline import Limit, Retry
-from tests.support.api import Api, System, new_key, start_gateway, start_history
-from tests.support.browser import Tab, chromium
+from tests.support.api import Api, System, new_key, start_gateway
 from tests.support.processes import eventually
 from tests.support.receiver import Receiver
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from dueline_agents.local.broker import free_port
 from tests.support import ROOT
-from tests.support.api import Api, new_key, System
+from tests.support.api import Api, System, new_key
 from tests.support.pages import examples
 from tests.support.processes import eventually
 
@@ -84,7 +84,9 @@ def test_every_page_works_under_a_path_behind_a_proxy_and_keys_change_with_no_re
     writer, hurried = new_key("--scope", "write"), new_key("--rate", 1)
     client = stage.enter_context(httpx.Client(base_url=site, verify=context, trust_env=False))
     bearer = {"Authorization": f"Bearer {writer}"}
-    created = eventually(lambda: (got := client.post("/ops/dueline/v1/tasks", json={}, headers=bearer)).is_success and got)
+    created = eventually(
+        lambda: (got := client.post("/ops/dueline/v1/tasks", json={}, headers=bearer)).is_success and got
+    )
     assert created.headers["location"].startswith("/ops/dueline/v1/tasks/")
     with Api(system.url, writer) as api:
         assert "The task was created" in api.post("/new", data={"task_id": "a"}, follow_redirects=True).text

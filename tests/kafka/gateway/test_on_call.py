@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dueline import Retry
-from tests.support.api import Api, new_key, System
+from tests.support.api import Api, System, new_key
 from tests.support.processes import eventually
 from tests.support.scraping import MONITORED, Scraper
 
@@ -30,7 +30,9 @@ def test_the_verdict_status_and_metrics_all_say_what_is_missing(stage, open_tab)
     system.history.kill()
     for text in ("No worker serves the queue mail", "History is not running", "Something needs a look"):
         tab.sees(text, "#verdict")
-    eventually(lambda: metrics.total("queue_concern", queue="mail", kind="no_worker") and metrics.total("history_stopped"))
+    eventually(
+        lambda: metrics.total("queue_concern", queue="mail", kind="no_worker") and metrics.total("history_stopped")
+    )
     status = stage.cli("status")
     assert "Warning: no worker serves the queue `mail`" in status.stderr
     assert (status.returncode, "Problem: history is not running" in status.stderr) == (1, True)
@@ -85,12 +87,25 @@ def test_failures_are_grouped_and_many_are_mended_at_once(stage, open_tab, new_s
     tab.sees(re.compile(r"in (2h|1h59m)"), "#rows")
 
     tab.open("/failures")
-    groups = ["30\\s+charge\\s+ConnectionError: booking \\d+charge in shop.py", "11\\s+charge\\s+KeyError", "1\\s+settle"]
+    groups = [
+        "30\\s+charge\\s+ConnectionError: booking \\d+charge in shop.py",
+        "11\\s+charge\\s+KeyError",
+        "1\\s+settle",
+    ]
     expect(tab.page.locator(".group")).to_have_text([re.compile(each) for each in groups])
     tab.follow("Handlers")
     tab.sees(re.compile(r"charge\s+1\s+[\d.]+\s+100% 41"), "#handler-charge")
-    [remind] = (each for each in map(json.loads, system.cli("handlers", "--json").stdout.splitlines()) if each["name"] == "remind")
-    assert (remind["workers"], remind["started"], remind["failure_share"], remind["duration_p50_ms"] >= 50) == (1, 1, 0, True)
+    [remind] = (
+        each
+        for each in map(json.loads, system.cli("handlers", "--json").stdout.splitlines())
+        if each["name"] == "remind"
+    )
+    assert (remind["workers"], remind["started"], remind["failure_share"], remind["duration_p50_ms"] >= 50) == (
+        1,
+        1,
+        0,
+        True,
+    )
     assert re.search(r"charge +handler +1 +41 +41 \(100%\)", system.cli("handlers").stdout)
 
     Path("mended").touch()
@@ -170,8 +185,14 @@ def test_forms_keep_what_was_typed_and_a_tasks_page_shows_each_change(stage, ope
     for fields, words in [
         ({"max_attempts": "0"}, "Attempts: give 1 or more"),
         ({"max_attempts": "", "when": "every", "every": "0s"}, "Interval: it must be longer than nothing"),
-        ({"when": "at", "at": "2030-10-27T02:30", "timezone": "Europe/Berlin"}, "give 2030-10-27 00:30 or 2030-10-27 01:30"),
-        ({"when": "now", "payload": f'"{"x" * 1_100_000}"', "handler_args": ""}, "Payload has"),
+        (
+            {"when": "at", "at": "2030-10-27T02:30", "timezone": "Europe/Berlin"},
+            "give 2030-10-27 00:30 or 2030-10-27 01:30",
+        ),
+        (
+            {"when": "now", "payload": f'"{"x" * 1_100_000}"', "handler_args": ""},
+            "bytes with its payload; the limit is",
+        ),
         ({"when": "at", "at": "2020-01-01T09:00", "payload": "1"}, "would run at once"),
     ]:
         tab.fill(**fields)

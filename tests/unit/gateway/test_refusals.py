@@ -7,17 +7,17 @@ from dueline import ConfigError
 from dueline.settings import Settings
 from dueline_agents.gateway.config import keys_of
 from dueline_agents.gateway.http.problems import Problem
-from dueline_agents.gateway.http.queries import CancelQuery, StatesQuery, read_query
+from dueline_agents.gateway.http.queries import CancelQuery, TasksQuery, read_query
 from dueline_topics.validation.parsing import parse
 
 
 @pytest.mark.parametrize(
     ("kind", "query", "cause"),
     [
-        (StatesQuery, b"limit=5&queue=a+b", "`queue` must be 1 to 64 ASCII letters"),
-        (StatesQuery, b"limit=0", "`limit` must be an integer from 1 to 1000"),
-        (StatesQuery, b"state=failed&state=lost", "`state[1]` must be 'pending', "),
-        (StatesQuery, b"limt=5", "unknown field `limt`"),
+        (TasksQuery, b"limit=5&queue=a+b", "`queue` must be 1 to 64 ASCII letters"),
+        (TasksQuery, b"limit=0", "`limit` must be an integer from 1 to 1000"),
+        (TasksQuery, b"state=failed&state=lost", "`state[1]` must be 'pending', "),
+        (TasksQuery, b"limt=5", "unknown field `limt`"),
         (CancelQuery, b"interrupt=perhaps", "`interrupt` must be true or false"),
     ],
 )

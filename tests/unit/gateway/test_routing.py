@@ -8,9 +8,10 @@ import pytest
 
 from dueline.settings import Settings
 from dueline_agents.gateway.app import Gateway
-from dueline_agents.gateway.config import Key, digest_of
+from dueline_agents.gateway.config import digest_of
 from dueline_agents.gateway.dashboard import sign_in
 from dueline_agents.gateway.dashboard.pages import action
+from dueline_agents.gateway.http import Keys
 from dueline_agents.gateway.http.backend import Backend
 from dueline_agents.local.broker import free_port
 
@@ -59,4 +60,5 @@ def test_a_bug_is_logged_and_answered_and_does_not_reach_the_server(send, monkey
 def test_a_key_survives_its_cookie():
     key, route = "größe; 100%", action("/", None)
     cookies = {"dueline_key": quote(key, safe="")}
-    assert sign_in.visitor({digest_of(key): Key("", "acme")}, route, {}, cookies).key.tenant == "acme"
+    keys = Keys(Settings(gateway={"keys": [{"sha256": digest_of(key), "tenant": "acme"}]}))
+    assert sign_in.visitor(keys, route, {}, cookies).key.tenant == "acme"

@@ -25,7 +25,7 @@ def several_lines():
 
 def query():
     with sqlalchemy.create_engine("sqlite://").connect() as connection:
-        connection.exec_driver_sql("SELECT * FROM nothing")
+        connection.exec_driver_sql("SELECT * FROM absent")
 
 
 def parse():
@@ -54,7 +54,7 @@ def in_groups():
     ("function", "line", "place"),
     [
         (several_lines, "ValueError: the card was declined", "several_lines"),
-        (query, "sqlalchemy.exc.OperationalError: (sqlite3.OperationalError) no such table: nothing", "query"),
+        (query, "sqlalchemy.exc.OperationalError: (sqlite3.OperationalError) no such table: absent", "query"),
         (chained, "KeyError: 'order'", "chained"),
         (in_groups, "TimeoutError: no answer", "charge"),
     ],
@@ -79,7 +79,9 @@ def test_any_other_errors_kind_leaves_out_what_is_particular_to_one_task(error, 
 
 def test_a_repeated_traceback_is_logged_once_in_ten_minutes_and_counted(caplog):
     log, report = FailureLog(), Report("failed", traceback_of(several_lines))
-    grant = Grant("t", "default", "r", 0, HandlerTarget("pay"), 1, None, 1_000, 1, "token", False, False, None, NO_PAYLOAD)
+    grant = Grant(
+        "t", "default", "r", 0, HandlerTarget("pay"), 1, None, 1_000, 1, "token", False, False, None, NO_PAYLOAD
+    )
     with caplog.at_level(logging.INFO):
         for now_s in (0, 1, 599, 600):
             log.add(grant, report, now_s, was_stopped=False)

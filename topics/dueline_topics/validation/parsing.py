@@ -67,7 +67,7 @@ def parse(value: bytes | None, manual_clock: bool = False) -> Message | Invalid:
     if not value:
         return Invalid(Refusal(Code.INVALID, "the record has no value; a command is a JSON object"))
     if len(value) > RECORD_BYTES_MAX:
-        cause = f"the record has {len(value):,} bytes; the limit is {RECORD_BYTES_MAX:,}"
+        cause = f"the command has {len(value):,} bytes with its payload; the limit is {RECORD_BYTES_MAX:,}"
         return Invalid(Refusal(Code.TOO_LARGE, cause))
     try:
         message = _decode(value)

@@ -57,7 +57,7 @@ async def bulk_step(request: RouteRequest[Any], verb: BulkVerb, query: BulkQuery
             changed += await _act(request, verb, tasks, query, as_of_ms)
         matched, after = matched + len(tasks), page.next_position
         if after is None or time.monotonic() > deadline_s:
-            return views.Bulk(matched, changed, format_time(as_of_ms), after and cursor_of(after))
+            return views.Bulk(matched, changed, format_time(as_of_ms), cursor_of(after) if after else None)
 
 
 def _wanted(request: RouteRequest[Any], verb: BulkVerb, query: BulkQuery, as_of_ms: int) -> list[TaskFilter]:

@@ -108,12 +108,12 @@ class Backend:
     async def declared_handlers(self) -> list[DeclaredHandler] | None:
         """None if no agent answers."""
         report = await self._report(Inspect(about="handlers"))
-        return report and report.handlers
+        return None if report is None else report.handlers
 
     async def workers(self) -> list[WorkerReport] | None:
         """None if no agent answers."""
         report = await self._report(Inspect(about="workers"))
-        return report and sorted(report.at_work, key=lambda each: (each.name, each.queues))
+        return None if report is None else sorted(report.at_work, key=lambda each: (each.name, each.queues))
 
     async def kafka(self, read: Callable[[], T]) -> T:
         try:

@@ -49,10 +49,9 @@ def rejections_by_prefix(connection: Connection, tenant: str | None, prefix: str
         columns.task_id.between(first, first + "\U0010ffff" * ID_CHARS_MAX)
     )
     query = query if tenant is None else query.where(columns.tenant.concat("") == tenant)
-    keys = sorted(connection.execute(query.order_by(columns.task_id).limit(_SORT_MAX)).tuples(), reverse=True)[:limit]
-    its_row = [
-        select(schema.rejections).filter_by(rejected_at=at, partition=part, offset=offset) for at, part, offset in keys
-    ]
+    keys = sorted(connection.execute(query.order_by(columns.task_id).limit(_SORT_MAX)), reverse=True)[:limit]
+    names = schema.rejections.primary_key.columns.keys()
+    its_row = [select(schema.rejections).filter_by(**dict(zip(names, key, strict=True))) for key in keys]
     return Page([RejectionRow(*row) for each in its_row for row in connection.execute(each)], None)
 
 

@@ -87,9 +87,8 @@ def work(connection: Connection, tenant: str | None, first_ms: int) -> list[tupl
     """Each count of a work, a minute and a measure."""
     columns = schema.work.c
     query = select(columns.work, columns.minute, columns.measure, columns.amount)
-    return list(
-        connection.execute(query.where(columns.tenant == (tenant or ALL_TENANTS), columns.minute >= first_ms)).tuples()
-    )
+    rows = connection.execute(query.where(columns.tenant == (tenant or ALL_TENANTS), columns.minute >= first_ms))
+    return [(label, minute_ms, measure, amount) for label, minute_ms, measure, amount in rows]
 
 
 def backlog(connection: Connection, tenant: str | None, now_ms: int) -> tuple[list[Backlog], bool]:
