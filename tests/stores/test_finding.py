@@ -11,6 +11,7 @@ from msgspec import json
 from dueline.settings import Settings
 from dueline_agents.history import History, TaskFilter
 from dueline_agents.history.model import RecordPosition
+from dueline_agents.history.model.batch import Batch
 from dueline_agents.history.sql import databases, task_lists
 from tests.stores.test_history import DAY, WORK, Story, every, write
 from tests.support.core_tester import HOUR, T
@@ -130,3 +131,16 @@ def test_the_first_schema_is_migrated_and_its_failed_tasks_get_their_groups(new_
         )
         assert len(every(lambda *page: history.tasks(TaskFilter(cause=group.cause), *page), 500)) == 1_001
         assert history.backlog("acme", T) == ([("q", "webhook shop.test", 1)], True)
+
+
+def test_refusals_are_found_by_the_start_of_an_id(history):
+    batch = Batch()
+    for offset, (tenant, task_id) in enumerate([("a", "pay-1"), ("a", "Pay-2"), ("b", "pay-3"), ("a", "pa")]):
+        refusal = {"error": {"code": "invalid", "message": "no"}, "tenant": tenant, "task_id": task_id}
+        batch.add_rejection(json.encode(refusal | {"partition": 0, "offset": offset}), T + offset)
+    history.write(batch)
+    found = {tenant: history.rejections_by_prefix(tenant, "pay", 9).items for tenant in ("a", None)}
+    assert {tenant: [row.task_id for row in rows] for tenant, rows in found.items()} == {
+        "a": ["pay-1"],
+        None: ["pay-3", "pay-1"],
+    }

@@ -185,7 +185,8 @@ def test_keys_scopes_and_tenants_hold_and_another_site_cannot_act(stage, open_ta
     assert everyone.open("/tasks") == 401
 
     tab = signed_in(reader)
-    tab.lists("/refused", ["wrong-of-acme"])
+    tab.open("/refused")
+    expect(tab.page.locator("tbody .id")).to_have_text(["wrong-of-acme"])
     tab.open("/")
     tab.sees("Due within an hour1", "#tiles")
     for path in ("/", "/tasks", "/tasks/of-acme"):

@@ -46,7 +46,7 @@ def test_the_verdict_status_and_metrics_all_say_what_is_missing(stage, open_tab)
     stage.schedule_many(3, prefix="own", start_ms=-60_000, tenant="acme", queue="q0", **handler)
     for number in range(10):
         stage.client.schedule(f"stuck{number}", handler="nobody", queue=f"q{number}", wait=False)
-    tenants_tab.sees("No worker serves the queue q0.", "#verdict")
+    expect(tenants_tab.page.locator("#verdict li")).to_have_text(["No worker serves the queue q0"])
     assert "q1" not in tenants_tab.page.content()
     tab.open("/")
     tab.sees("Expired50", "#tiles")

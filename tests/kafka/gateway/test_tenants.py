@@ -114,7 +114,7 @@ def test_a_tab_does_nothing_for_a_tenant_that_signs_in_in_another(system, tab_of
 
     for tab in watching:
         tab.press("Live")
-    for tab, button in [(task, "Cancel"), (form, "Create"), (form, "Create"), (failed, "Retry all of these")]:
+    for tab, button in [(task, "Cancel"), (form, "Create"), (form, "Create"), (failed, "Retry all…")]:
         with tab.page.expect_navigation() as answer:
             tab.press(button)
         assert answer.value.status == 403, button
@@ -166,6 +166,8 @@ def test_a_link_leads_everyone_to_the_same_tenants_task(system, tab_of):
     admin.open("/tasks/sched")
     admin.sees("acme", "h1")
     admin.follow("Overview")
+    admin.sees("Tenant acme", "#tenant")
+    admin.follow("Show all tenants")
     expect(admin.page).to_have_url("/")
 
 

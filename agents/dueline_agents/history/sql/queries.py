@@ -46,7 +46,7 @@ def rejections_by_prefix(connection: Connection, tenant: str | None, prefix: str
     """One page only: the newest among the first ids that begin so."""
     columns, first = schema.rejections.c, storable(prefix)
     query = select(*schema.rejections.primary_key).where(
-        columns.task_id.between(first, first + "\U0010ffff" * ID_CHARS_MAX)
+        columns.task_id >= first, columns.task_id <= first + "\U0010ffff" * ID_CHARS_MAX
     )
     query = query if tenant is None else query.where(columns.tenant.concat("") == tenant)
     keys = sorted(connection.execute(query.order_by(columns.task_id).limit(_SORT_MAX)), reverse=True)[:limit]

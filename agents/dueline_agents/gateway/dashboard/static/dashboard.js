@@ -118,7 +118,7 @@ let isSending = false;
 addEventListener("pageshow", () => (isSending = false));
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post") return;
+  if (form.getAttribute("method") !== "post") return; // An input named `method` hides the property.
   if (isSending || (form.dataset.confirm && !confirm(form.dataset.confirm))) return event.preventDefault();
   isSending = true;
   setTimeout(() => (isSending = false), PATIENCE_MS);
