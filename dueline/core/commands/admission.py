@@ -48,8 +48,10 @@ class Admission:
         receipts = idempotency.unexpired(old.receipts, self.policy, now_ms) if old else ()
         if (first := idempotency.answer_from(receipts, command)) is not None:
             return first
+        if old is None:  # Nearly always it is stored as it is, and so needs no second write for its receipt.
+            new = replace(new, receipts=(idempotency.receipt_for(command, now_ms, new),))
         answer = self._place(key, old, new, command, at_ms)
-        if row := self.store.get(key):
+        if (old is not None or answer is not new) and (row := self.store.get(key)):
             self.writer.set_receipts(key, row, (*receipts, idempotency.receipt_for(command, now_ms, answer)))
         return answer
 
