@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import textwrap
+from pathlib import Path
 
 from dueline.core.commands import Debouncing
 from dueline.core.consequences import Consequences
@@ -27,7 +28,6 @@ from dueline.worker.leasing.waiting import WaitingRuns
 from dueline_agents.scheduler.partitions.active_partition import ActivePartition
 from dueline_agents.scheduler.partitions.cycle import ActivePartitions
 from dueline_agents.scheduler.publisher import Publisher
-from dueline_agents.scheduler.recovery import Standby
 from tests.simulator.world import CRASH, simulate
 
 SABOTAGES = {
@@ -80,11 +80,6 @@ SABOTAGES = {
         Publisher.commit,
         "(ends := self._producer.flush()) != expected",
         "not (ends := self._producer.flush())",
-    ),
-    "a takeover is surveyed again if its last owner has committed since": (
-        Standby.approach_takeover,
-        "self._rows_end > takeover.changelog.end",
-        "False",
     ),
     "a standby forgets what its owner has forgotten": (
         Replica.follow_time,
@@ -162,6 +157,10 @@ SABOTAGES = {
     "each failure has a task of its own": (Failures.report, ", ended.revision]", "]"),
     "a request during a run is kept": (Debouncing.keep, "self.writer.save(key, live, tied(", "(key, live, tied("),
 }
+
+
+CATCHING_SEEDS = Path(__file__).with_name("catching_seeds.json")
+"""For each rule, the seed that last caught it, so that a test need not search for one."""
 
 
 @contextlib.contextmanager

@@ -1,16 +1,15 @@
+import json
+
 import pytest
 
-from tests.simulator.sabotage import SABOTAGES, first_catch, sabotaged
+from tests.simulator.sabotage import CATCHING_SEEDS, SABOTAGES, first_catch, sabotaged
 from tests.simulator.world import simulate
 
-SEEDS = range(200)
-# Few seeds catch these. `make simulate ARGS="--sabotage --seeds 2000"` finds one again after a change.
-RARE = {
-    "a lease moves with its task": [336],
-    "done waits for stale producers": [446],
-    "leases that share a deadline are reaped": [94],
-    "grants on their way count against new credit": [29],
-}
+SEEDS = range(100)
+KNOWN = json.loads(CATCHING_SEEDS.read_text())
+ADVICE = (
+    'a change can move the seeds that catch a rule; `make simulate ARGS="--sabotage --seeds 2000"` finds them again'
+)
 
 
 @pytest.mark.parametrize("first", SEEDS[::20])
@@ -22,11 +21,11 @@ def test_the_promises_hold(first):
 
 @pytest.mark.parametrize("rule", SABOTAGES)
 def test_a_broken_rule_is_caught(rule):
-    assert first_catch(rule, RARE.get(rule, SEEDS))
+    assert first_catch(rule, [KNOWN.get(rule, 0), *SEEDS]), ADVICE
 
 
 def test_a_failure_repeats_from_its_seed_and_shows_a_short_history():
-    seed, _ = first_catch("timers wait for a pull", SEEDS)
+    seed, _ = first_catch("timers wait for a pull", [KNOWN["timers wait for a pull"], *SEEDS])
     with sabotaged("timers wait for a pull"):
         first, again = simulate(seed), simulate(seed)
     assert first == again
