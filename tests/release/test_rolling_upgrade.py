@@ -90,12 +90,14 @@ def test_a_rolling_upgrade_under_load_loses_nothing_and_keeps_every_answer_true(
     history.stop()
     stage.agents += [history, new.serve("history").await_log("Keeping history")]
     go_on()
-    assert api.items("/v1/tasks")
+    assert api.get("/v1/tasks").status_code == 503
+    gateway.await_log("has format 2")
 
     stage.agents += [gateway, new.serve("gateway", "--port", 0)]
     api = api_of(stage, stage.agents[-1], key)
     gateway.stop()
     go_on()
+    assert api.items("/v1/tasks")
 
     stage.agents += [worker, new.serve("worker", "tasks:app").await_log("Worker")]
     worker.stop()

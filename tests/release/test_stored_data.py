@@ -11,6 +11,7 @@ import httpx
 import pytest
 from confluent_kafka.admin import NewTopic
 
+from dueline._telemetry.causes import cause_of
 from tests.kafka.history.test_history import flags_of
 from tests.release.notes import notes_of
 from tests.release.versions import api_of
@@ -107,6 +108,8 @@ class Upgrade:
         eventually(is_complete, what=lambda: f"the release's history:\n{self.old_history.log}")
         self.old_history.stop()
         self.history = history_of(api)
+        for task in self.history["tasks"]:  # A list now gives only the cause. The attempts have the whole error.
+            task["last_error"] = task["last_error"] and cause_of(task["last_error"])
         self.old_gateway.stop()
 
     def open_with_this_tree(self, has_folder):

@@ -25,7 +25,7 @@ def remind(booking: int):
     time.sleep(0.03)
 
 
-@app.handler(lease=2)
+@app.handler()
 def export(run: Run):
     run.progress(3, of=10)
     while not run.stopping:

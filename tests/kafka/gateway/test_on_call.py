@@ -94,7 +94,7 @@ def test_failures_are_grouped_and_many_are_mended_at_once(stage, open_tab, new_s
     ]
     expect(tab.page.locator(".group")).to_have_text([re.compile(each) for each in groups])
     tab.follow("Handlers")
-    tab.sees(re.compile(r"charge\s+1\s+[\d.]+\s+100% 41"), "#handler-charge")
+    tab.sees(re.compile(r"charge\s+1\s+[\d.]+\s+100% \(41\)"), "#handler-charge")
     [remind] = (
         each
         for each in map(json.loads, system.cli("handlers", "--json").stdout.splitlines())

@@ -153,9 +153,8 @@ def test_the_whole_flow_with_least_privilege(secured, tmp_path, request, monkeyp
         with pytest.raises(ConfigError, match=r"denies access to dueline\.commands"):
             consumer.cancel("waits")
     assert cli("operator", "scale", "--partitions", 3).returncode == 0
-    [problem] = (line for line in cli("operator", "status").stderr.splitlines() if "no worker" not in line)
-    assert "barred" in problem
-    assert "cannot leave" in problem
+    [problem] = re.findall("^Problem: (?!no worker).*", cli("operator", "status").stderr, re.MULTILINE)
+    assert "the queue barred cannot leave" in problem
     assert (
         json.loads(cli("operator", "tail", "rejected", "--from-beginning", "-n", 1, "--json").stdout)["task_id"]
         == "moves"

@@ -29,6 +29,8 @@ def in_zone(time_ms: int, zone: str = "UTC") -> str:
 
 
 def number(value: float) -> str:
+    if 0 < value < 0.005:
+        return "< 0.01"
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
 
 
