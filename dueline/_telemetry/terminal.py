@@ -1,5 +1,7 @@
 """Text that is bound for a terminal or a log."""
 
+from collections.abc import Collection
+
 
 def printable(text: str) -> str:
     """Users' text must not move the cursor or recolour the terminal."""
@@ -8,3 +10,7 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def partitions_named(numbers: Collection[int]) -> str:
+    return f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, sorted(numbers)))}"

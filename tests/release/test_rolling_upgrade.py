@@ -91,7 +91,7 @@ def test_a_rolling_upgrade_under_load_loses_nothing_and_keeps_every_answer_true(
     stage.agents += [history, new.serve("history").await_log("Keeping history")]
     go_on()
     assert api.get("/v1/tasks").status_code == 503
-    gateway.await_log("has format 2")
+    gateway.await_log("has a schema from a later version")
 
     stage.agents += [gateway, new.serve("gateway", "--port", 0)]
     api = api_of(stage, stage.agents[-1], key)

@@ -109,7 +109,8 @@ class Upgrade:
         self.old_history.stop()
         self.history = history_of(api)
         for task in self.history["tasks"]:  # A list now gives only the cause. The attempts have the whole error.
-            task["last_error"] = task["last_error"] and cause_of(task["last_error"])
+            if error := task.get("last_error"):
+                task["last_error"] = cause_of(error)
         self.old_gateway.stop()
 
     def open_with_this_tree(self, has_folder):

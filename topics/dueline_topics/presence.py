@@ -34,7 +34,10 @@ class Presence(Struct, omit_defaults=True):
     """The partitions that it has a store of, however old."""
     lags: dict[int, int] = {}
     """For `follows`, how many offsets of the changelog it has yet to read, where it knows."""
-    wants_standbys: bool = True
+    standbys: int = 1
+    """Its setting. The highest of all live agents' counts, so that they agree while it is being changed."""
+    failover_after_ms: int = 1_000
+    """Its setting. All judge its silence by this, for the same reason."""
     is_cut_off: bool = False
     """Some broker does not answer it."""
     has_left: bool = False
@@ -60,8 +63,12 @@ def holders(agents: Iterable[Presence]) -> dict[int, Presence]:
     return {number: agent for _, _, number, agent in sorted(claims, key=lambda claim: claim[:2])}
 
 
+def standbys_wanted(agents: Collection[Presence]) -> int:
+    """For each partition. A lone agent's can have none."""
+    return min(max((each.standbys for each in agents), default=0), max(len(agents) - 1, 0))
+
+
 def without_standby(agents: Collection[Presence]) -> list[int]:
-    """The partitions that should have a warm standby and have none. A lone agent's cannot have one."""
+    """The partitions that should have a warm standby and have none."""
     warm = {number for agent in agents if not agent.is_cut_off for number in agent.warm}
-    wanting = {number for number, holder in holders(agents).items() if holder.wants_standbys}
-    return sorted(wanting - warm) if len(agents) > 1 else []
+    return sorted(holders(agents).keys() - warm) if standbys_wanted(agents) else []

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Final, Literal, NamedTuple
 
-from dueline._telemetry.terminal import counted
+from dueline._telemetry.terminal import counted, partitions_named
 from dueline_topics.durations import format_duration
 from dueline_topics.messages import QueueReport
 from dueline_topics.presence import Presence, without_standby
@@ -56,7 +56,7 @@ def of_agents(agents: Collection[Presence]) -> Iterator[Concern]:
         if each.is_cut_off and each.size:
             yield Concern("cut_off", "warn", f"the agent {each.agent} cannot reach every broker")
     if numbers := without_standby(agents):
-        which = f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+        which = partitions_named(numbers)
         yield Concern("no_standby", "warn", f"no standby is ready for {which}, so a failover would wait for a restore")
 
 

@@ -8,6 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from msgspec import Struct
 
 from dueline._kafka import KafkaClients, error_of, failure_of
+from dueline._telemetry.terminal import partitions_named
 from dueline.errors import DuelineError
 from dueline.settings import Settings
 from dueline_agents.admin import concerns
@@ -115,8 +116,9 @@ def read_status(settings: Settings) -> Status:
     status.problems += sorted({problem for report in overview.reports.values() for problem in report.problems})
     for each in status.partitions:
         each.tasks = overview.reports[each.partition].tasks if each.partition in overview.reports else None
-    if silent := ", ".join(str(each.partition) for each in status.partitions if each.tasks is None):
-        status.problems.append(f"the queues' counts leave out partitions {silent}, which did not answer")
+    if silent := [each.partition for each in status.partitions if each.tasks is None]:
+        fate = "so the tasks there are waiting or late, and the queues' counts leave them out"
+        status.problems.append(f"no agent answers for {partitions_named(silent)}, {fate}")
     return status
 
 

@@ -51,6 +51,10 @@ class Agent:
         membership, assignment = self._membership, self._assignment
         while not stop.is_set():
             membership.poll()
+            if membership.roster.has_twin:
+                log.error("Another agent has this one's id, so one's state folder is a copy. This one takes a new id")
+                self._machine.take_new_name()
+                return
             if membership.has_lapsed:
                 break
             if not self._publisher.connect():
@@ -65,7 +69,7 @@ class Agent:
             except TransactionFailed as failure:
                 log.warning("A transaction failed, so this agent recovers its partitions: %s", failure)
                 self._partitions.fail_all(failure)
-        self.liveness.beat("it is leaving")
+        self.liveness.beat("it is leaving" if stop.is_set() else "it is waiting for Kafka")
         assignment.on_leaving(has_lapsed=not stop.is_set())
         if self._publisher.is_connected:
             membership.leave()
@@ -97,4 +101,4 @@ class Agent:
         stack.callback(self._partitions.close)
         standbys = stack.enter_context(contextlib.closing(Standbys(settings, machine, kafka, background)))
         self._membership = stack.enter_context(contextlib.closing(Membership(settings, machine, kafka, background)))
-        self._assignment = Assignment(settings, machine, self._membership, standbys, self._partitions, self._metrics)
+        self._assignment = Assignment(machine, self._membership, standbys, self._partitions, self._metrics)

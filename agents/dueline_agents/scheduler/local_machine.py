@@ -39,10 +39,17 @@ class LocalMachine:
     def __init__(self, settings: Settings, folder: StateFolder) -> None:
         self._settings = settings
         self._memory = Memory(settings.memory_mib)
-        self.agent_name = settings.names.agent(folder.agent_id)
+        self._folder = folder
         self.host = socket.gethostname()
         self.clock = SystemClock()
         self.disk = RocksDisk(folder, self._memory.store_options)
+
+    @property
+    def agent_name(self) -> str:
+        return self._settings.names.agent(self._folder.agent_id)
+
+    def take_new_name(self) -> None:
+        self._folder.identify_as(None)
 
     def connect(self) -> Kafka:
         return ConfluentKafka(self._settings, self.agent_name)

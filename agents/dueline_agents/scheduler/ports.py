@@ -268,6 +268,9 @@ class Machine(Protocol):
     @property
     def disk(self) -> Disk: ...
 
+    def take_new_name(self) -> None:
+        """It holds from the next `connect` on."""
+
     def connect(self) -> Kafka: ...
 
     def background(self) -> Executor: ...

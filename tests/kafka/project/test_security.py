@@ -1,6 +1,7 @@
 """The whole flow over TLS and SASL, with nothing but the topics and ACLs that `init --print` lists."""
 
 import json
+import re
 import shlex
 from collections import defaultdict
 from contextlib import closing

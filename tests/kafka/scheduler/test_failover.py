@@ -74,7 +74,7 @@ def test_agents_join_and_leave_under_load(stage):
 
 
 def test_a_clean_stop_hands_over_at_once_and_fences_nobody(stage):
-    Path("dueline.toml").write_text('failover_after = "1h"')
+    Path("dueline.toml").write_text('failover_after = "5m"')
     first = stage.init().start_agent("a")
     stage.start_agent("b")
     stage.await_owners(2)

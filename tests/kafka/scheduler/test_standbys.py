@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -32,6 +33,19 @@ def test_a_standby_takes_over_with_what_it_has_already_read(stage):
     stage.write({"type": "reschedule", "task_id": task_id, "delay_ms": 0} for task_id in waiting[:200])
     stage.assert_each_fired_once(waiting[1:200:2])
     assert status_of(stage)["queues"][0]["waiting"] == 14_900
+    assert re.search(r"Taking over partition 0: the agent \S+ has fallen silent", second.log)
+
+
+def test_an_agent_on_a_copy_of_anothers_folder_takes_a_new_id(stage):
+    first = stage.init(partitions=2).start_agent("a")
+    (stage.folder / "b").mkdir()
+    shutil.copy(stage.folder / "a" / "agent.json", stage.folder / "b")
+    second = stage.start_agent("b", wait=False)
+    due = stage.schedule_many(200)
+    eventually(lambda: "one's state folder is a copy" in first.log + second.log)
+    stage.await_owners(2)
+    stage.assert_each_fired_once(due)
+    assert len({(stage.folder / each / "agent.json").read_text() for each in "ab"}) == 2
 
 
 def test_an_agent_that_joins_is_given_nothing_until_it_has_caught_up(stage):

@@ -17,7 +17,7 @@ class Fleet:
         self.chance, self._term = Random(seed), 0
 
     def join(self, *names):
-        self.agents |= {name: Presence(name, size=self.size) for name in names}
+        self.agents |= {name: Presence(name, size=self.size, standbys=self.standbys) for name in names}
         return self
 
     def settle(self, check=lambda: None):
@@ -35,7 +35,7 @@ class Fleet:
         return sorted(len(each.holds) for each in self.agents.values())
 
     def _step(self, agent, is_hasty):
-        placements = place(list(self.agents.values()), self.standbys)
+        placements = place(list(self.agents.values()))
         taken = holders(each for each in self.agents.values() if each is not agent)
         holds = {}
         for number in (number for number, each in placements.items() if each.runner == agent.agent):
@@ -71,7 +71,7 @@ def test_whoever_comes_and_goes_it_settles_with_even_shares_and_the_standbys_tha
 @pytest.mark.parametrize("seed", range(20))
 def test_no_partition_ever_waits_for_a_restore_as_agents_join_and_die_one_at_a_time(seed):
     def check():
-        for number, placement in place(list(fleet.agents.values()), 1).items():
+        for number, placement in place(list(fleet.agents.values())).items():
             assert fleet.agents[placement.runner].is_warm_for(number)
 
     fleet = Fleet(12, 1, seed).join("a", "b").settle()
@@ -103,11 +103,17 @@ def test_an_agent_that_is_cut_off_from_a_broker_runs_nothing_unless_all_are():
 
 def test_of_two_holders_the_later_keeps_the_partition():
     agents = [Presence("a", size=1, holds={0: 9}), Presence("b", size=1, holds={0: 5})]
-    assert place(agents, 1)[0].runner == "a"
+    assert place(agents)[0].runner == "a"
 
 
 def test_a_standby_is_missed_only_where_there_could_be_one():
     holder, other = Presence("a", holds={0: 1, 1: 1}), Presence("b", follows=[0, 1], warm=[1])
     assert (without_standby([holder]), without_standby([holder, other])) == ([], [0])
-    assert without_standby([replace(holder, wants_standbys=False), other]) == []
+    assert without_standby([replace(each, standbys=0) for each in (holder, other)]) == []
     assert without_standby([holder, replace(other, is_cut_off=True)]) == [0, 1]
+
+
+def test_agents_that_disagree_on_standbys_go_by_the_highest():
+    fleet = Fleet(6, standbys=0).join("a", "b").settle()
+    fleet.standbys = 2
+    assert sum(len(each.warm) for each in fleet.join("c").settle().agents.values()) == 12

@@ -5,7 +5,7 @@ ME, OTHER = Presence("me", life="now"), Presence("other", life="theirs", serial=
 
 
 def roster_after(*records):
-    roster = Roster("me", "now", patience_ms=1_000)
+    roster = Roster("me", "now")
     for presence, times_ms in records:
         for at_ms in times_ms:
             roster.hear(presence, at_ms)
@@ -39,3 +39,15 @@ def test_a_record_that_was_overtaken_changes_nothing_but_a_new_life_does():
 def test_an_agent_that_has_left_is_gone_at_once_and_needs_no_fence():
     roster = roster_after((OTHER, [0]), (Presence("other", life="theirs", serial=6, has_left=True), [1]))
     assert (roster.alive(), roster.dead_holders(3)) == ([], set())
+
+
+def test_each_agent_is_given_as_long_as_it_asks_for():
+    slow = Presence("slow", failover_after_ms=3_000)
+    beats = [(ME, [0]), (OTHER, [100]), (slow, [100])]
+    assert [roster_after(*beats, (ME, range(200, end, 200))).alive() for end in (2_001, 3_201)] == [[slow], []]
+
+
+def test_a_twin_beats_by_turns_with_this_agent_and_an_earlier_life_does_not():
+    same_name = Presence("me", life="other")
+    assert roster_after(*[(each, [at_ms]) for at_ms in range(0, 1_000, 200) for each in (ME, same_name)]).has_twin
+    assert not roster_after((same_name, range(20)), (ME, range(20, 40)), (same_name, range(40, 60))).has_twin

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 
+from dueline._telemetry.terminal import counted
 from dueline.core import Driver, Partition
 from dueline_agents.scheduler.partitions.broker_clock import BrokerClock
 from dueline_agents.scheduler.partitions.ticker import Ticker
@@ -60,8 +61,8 @@ class ActivePartition:
         if self._misrouted >= self._warn_at:
             self._warn_at = 10 * self._misrouted
             log.warning(
-                "Partition %d has forwarded %d commands to their tasks' partitions. "
+                "Partition %d has forwarded %s to their tasks' partitions. "
                 "Unless the topic has just grown, some producer does not use murmur2",
                 self.partition.number,
-                self._misrouted,
+                counted(self._misrouted, "command"),
             )

@@ -6,12 +6,13 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from dueline._telemetry.metrics import SchedulerMetrics
-from dueline.settings import Settings
+from dueline._telemetry.terminal import partitions_named
 from dueline_agents.scheduler.partitions.cycle import BACKGROUND_WAIT_MS, IDLE_WAIT_MS, ActivePartitions
 from dueline_agents.scheduler.partitions.metrics import MetricsRecorder
 from dueline_agents.scheduler.placement import Membership, Placement, place
 from dueline_agents.scheduler.ports import Machine
 from dueline_agents.scheduler.recovery import Standbys, UnusedStores
+from dueline_topics.durations import format_duration
 from dueline_topics.presence import Presence, holders
 
 log = logging.getLogger("dueline.scheduler")
@@ -22,14 +23,12 @@ class Assignment:
 
     def __init__(
         self,
-        settings: Settings,
         machine: Machine,
         membership: Membership,
         standbys: Standbys,
         partitions: ActivePartitions,
         metrics: MetricsRecorder | None,
     ) -> None:
-        self._standbys_wanted = settings.standbys
         self._machine = machine
         self._name = machine.agent_name
         self._membership = membership
@@ -79,9 +78,9 @@ class Assignment:
 
     def on_leaving(self, *, has_lapsed: bool) -> None:
         if self._holds and has_lapsed:
-            log.warning("Lost %s: this agent was out of touch with Kafka for too long", _listed(self._holds))
+            log.warning("Lost %s: this agent was out of touch with Kafka for too long", partitions_named(self._holds))
         elif self._holds:
-            log.info("Handed over %s", _listed(self._holds))
+            log.info("Handed over %s", partitions_named(self._holds))
 
     def _take_in_failures(self) -> bool:
         """After a failed transaction it goes on holding a partition. Without its store, a standby is better placed."""
@@ -97,14 +96,21 @@ class Assignment:
         agents = [self._membership.presence, *others]
         versions = [(each.life, each.serial) for each in agents]
         if versions != self._placed_for and self._membership.roster.echoed_serial is not None:
-            self._placements, self._placed_for = place(agents, self._standbys_wanted), versions
+            self._placements, self._placed_for = place(agents), versions
 
     def _settle_holds(self, held_by_others: Collection[int]) -> list[int]:
         """Returns the partitions that it has let go. It takes none that a live agent has yet to let go."""
         mine = {number for number, each in self._placements.items() if each.runner == self._name}
+        roster = self._membership.roster
         if released := sorted(self._holds.keys() - mine):
-            log.info("Handed over %s", _listed(released))
+            if any(number in held_by_others for number in released):
+                log.warning("Lost %s: the other agents took this one for dead", partitions_named(released))
+            else:
+                log.info("Handed over %s", partitions_named(released))
         free = mine.intersection(self._standbys.warm()).difference(held_by_others)
+        if orphans := {each: dead for each in free - self._holds.keys() if (dead := roster.dead_holders(each))}:
+            silent = ", ".join(sorted(set().union(*orphans.values())))
+            log.warning("Taking over %s: the agent %s has fallen silent", partitions_named(orphans), silent)
         self._holds = dict.fromkeys(sorted(free), self._membership.next_offset) | {
             number: term for number, term in self._holds.items() if number in mine
         }
@@ -135,17 +141,16 @@ class Assignment:
         }
 
     def _start_ready(self) -> bool:
-        ready = self._standbys.take_ready()
-        for standby in ready:
+        waits_ms = {}
+        for standby in self._standbys.take_ready():
             self._partitions.start(standby)
-            idle_ms = self._machine.clock.monotonic_ms() - self._awaited_since_ms.pop(standby.number)
-            SchedulerMetrics().recovery_time.observe(idle_ms / 1000)
-        if ready:
-            rows = sum(each.rows for each in ready)
+            waits_ms[standby.number] = self._machine.clock.monotonic_ms() - self._awaited_since_ms.pop(standby.number)
+            SchedulerMetrics().recovery_time.observe(waits_ms[standby.number] / 1000)
+        if waits_ms:
             log.info(
-                "Running %s, after reading %s changelog rows", _listed([each.number for each in ready]), f"{rows:,}"
+                "Running %s, after %s of recovery", partitions_named(waits_ms), format_duration(max(waits_ms.values()))
             )
-        return bool(ready)
+        return bool(waits_ms)
 
     def _note_progress(self, others: list[Presence]) -> None:
         me = self._membership.presence
@@ -158,12 +163,8 @@ class Assignment:
         ):
             self._has_warmed_up = True
             if me.follows:
-                log.info("Standing by for %s", _listed(me.follows))
+                log.info("Standing by for %s", partitions_named(me.follows))
             elif not me.holds:
                 log.info("Standing by: there is no partition for this agent")
         if self._metrics:
             self._metrics.count_partitions(len(self._partitions), len(self._awaited_since_ms), me, others)
-
-
-def _listed(numbers: Collection[int]) -> str:
-    return f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, sorted(numbers)))}"

@@ -27,10 +27,15 @@ class Membership:
 
     def __init__(self, settings: Settings, machine: Machine, kafka: Kafka, background: Executor) -> None:
         self.presence = Presence(
-            machine.agent_name, machine.host, machine.new_token(), wants_standbys=settings.standbys > 0, is_cut_off=True
+            machine.agent_name,
+            machine.host,
+            machine.new_token(),
+            standbys=settings.standbys,
+            failover_after_ms=milliseconds(settings.failover_after),
+            is_cut_off=True,
         )
         """As it was last announced."""
-        self.roster = Roster(machine.agent_name, self.presence.life, milliseconds(settings.failover_after))
+        self.roster = Roster(machine.agent_name, self.presence.life)
         self._clock = machine.clock
         self._admin = kafka.admin
         self._background = background

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dueline_topics.presence import Presence, holders
+from dueline_topics.presence import Presence, holders, standbys_wanted
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,14 +17,14 @@ class Placement:
     """All the agents that should keep a store of it up to date."""
 
 
-def place(agents: Sequence[Presence], standbys: int) -> dict[int, Placement]:
+def place(agents: Sequence[Presence]) -> dict[int, Placement]:
     """Each partition's placement. If the agents follow it, and it is made anew from what they then say, it settles."""
     fit = sorted([each for each in agents if not each.is_cut_off] or agents, key=lambda each: each.agent)
     by_name, held = {each.agent: each for each in fit}, holders(agents)
     keepers = _keepers(fit, held, max(each.size for each in agents))
     homes = _balanced(fit, keepers)
     settled = {number: home for number, home in homes.items() if number in held and held[number].agent == home}
-    chosen = _standbys(fit, settled, min(standbys, len(fit) - 1), len(homes))
+    chosen = _standbys(fit, settled, standbys_wanted(fit), len(homes))
     placements = {}
     for number, home in homes.items():
         keeper, copies = keepers[number], {home, keepers[number], *chosen.get(number, ())}

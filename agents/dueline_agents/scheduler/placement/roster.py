@@ -9,6 +9,8 @@ from dueline_topics.presence import BEAT_MS, LONG_GONE_MS, Presence
 _GAP_MS_MAX: Final = 2 * BEAT_MS
 # By then Kafka has aborted a dead agent's transaction, so nobody need fence it.
 _FORGET_MS: Final = 60_000
+# The beats of an earlier life can arrive late, but then together, and not by turns with this one's.
+_TURNS_WITH_TWIN: Final = 5
 
 
 @dataclass(slots=True)
@@ -21,17 +23,18 @@ class _Heard:
 
 
 class Roster:
-    """An agent counts as dead once the log shows this one beating for `patience_ms`, and that one silent.
+    """An agent counts as dead once the log shows this one beating, and that one silent, for its `failover_after_ms`.
 
     So an agent that was itself frozen, or cut off, or behind with its reading, suspects nobody for it.
     """
 
-    def __init__(self, agent: str, life: str, patience_ms: int) -> None:
+    def __init__(self, agent: str, life: str) -> None:
         self.echoed_serial: int | None = None
         """That of this agent's own latest presence in the log. All that came before it has been heard too."""
         self._agent = agent
         self._life = life
-        self._patience_ms = patience_ms
+        self._turns_with_twin = 0
+        self._is_twins_turn = False
         self._others: dict[str, _Heard] = {}
         self._echoed_ms: int | None = None
 
@@ -44,8 +47,16 @@ class Roster:
         elif presence.life == self._life:
             self.echoed_serial = max(self.echoed_serial or 0, presence.serial)
             self._count_silence(appended_ms)
+            self._is_twins_turn = True
             return True
+        elif self._is_twins_turn:
+            self._turns_with_twin, self._is_twins_turn = self._turns_with_twin + 1, False
         return False
+
+    @property
+    def has_twin(self) -> bool:
+        """Whether another process goes on beating under this agent's name."""
+        return self._turns_with_twin >= _TURNS_WITH_TWIN
 
     def alive(self) -> list[Presence]:
         return [each.presence for each in self._others.values() if not (self._is_dead(each) or each.presence.has_left)]
@@ -55,15 +66,15 @@ class Roster:
         return {name for name, each in self._others.items() if self._is_dead(each) and number in each.presence.holds}
 
     def _is_dead(self, heard: _Heard) -> bool:
-        return heard.silent_ms >= self._patience_ms
+        return heard.silent_ms >= heard.presence.failover_after_ms
 
     def _count_silence(self, now_ms: int) -> None:
         for name, heard in list(self._others.items()):
-            since_ms = now_ms - heard.appended_ms
+            since_ms, patience_ms = now_ms - heard.appended_ms, heard.presence.failover_after_ms
             if self._echoed_ms is not None:
                 heard.silent_ms += max(0, min(since_ms, now_ms - self._echoed_ms, _GAP_MS_MAX))
-            elif since_ms > max(LONG_GONE_MS, self._patience_ms):
+            elif since_ms > max(LONG_GONE_MS, patience_ms):
                 heard.silent_ms = since_ms
-            if heard.silent_ms > self._patience_ms + _FORGET_MS:
+            if heard.silent_ms > patience_ms + _FORGET_MS:
                 del self._others[name]
         self._echoed_ms = now_ms

@@ -24,7 +24,6 @@ class Standby:
     def __init__(self, number: int, survey: Survey, machine: Machine, budget: Budget, lost_changelog: str) -> None:
         """Opens the local store, or an empty one if that cannot be brought up to date."""
         self.number = number
-        self.rows = 0
         self.known_end = survey.changelog.end
         self.takeover: Survey | None = None
         self.checkpoint: Checkpoint | None = None
@@ -61,7 +60,6 @@ class Standby:
         return self._is_near_end and self._has_followed_time
 
     def apply(self, fetched: FetchedRows) -> None:
-        self.rows += len(fetched.rows)
         self.moved_at_ms, wall_ms = self._clock.monotonic_ms(), self._clock.wall_ms()
         self._rows_end, self._is_at_end = fetched.rows_end or self._rows_end, fetched.end is not None
         self.position = replace(self.position, next_offset=self._rows_end if fetched.end is None else fetched.end)

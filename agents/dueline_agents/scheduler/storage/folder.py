@@ -35,9 +35,10 @@ class StateFolder:
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path = path
         self._namespace = settings.namespace
+        self._identity_file = path / "agent.json"
         self._lock = lock_folder(path, f"another agent is using {path}; give each its own --state-dir")
         try:
-            self.agent_id = self._identify(path / "agent.json")
+            self._identify()
         except OSError as error:
             raise ConfigError(f"cannot use {path} as the state folder: {error.strerror}") from None
 
@@ -52,20 +53,24 @@ class StateFolder:
     def close(self) -> None:
         self._lock.close()
 
-    def _identify(self, file: Path) -> str:
+    def identify_as(self, agent_id: str | None) -> None:
+        """With None it makes up a new id."""
+        self.agent_id = agent_id or uuid.uuid4().hex[:12]
+        draft = self._identity_file.with_suffix(".new")
+        draft.write_bytes(json.encode(_Identity(FORMAT, self.agent_id)))
+        draft.replace(self._identity_file)
+
+    def _identify(self) -> None:
         """A folder of format 1 needs no more than the new number: its rows are upgraded as they are read."""
-        agent_id = uuid.uuid4().hex[:12]
-        if file.exists():
+        agent_id = None
+        if self._identity_file.exists():
             try:
-                text = file.read_bytes()
+                text = self._identity_file.read_bytes()
                 if (found := json.decode(text, type=_Versioned).format) > FORMAT:
                     raise NewerFormat(f"the state folder {self.path}", found, FORMAT)
-                agent_id = json.decode(text, type=_Identity).agent_id
+                self.agent_id = agent_id = json.decode(text, type=_Identity).agent_id
                 if found == FORMAT:
-                    return agent_id
+                    return
             except (DecodeError, UnicodeDecodeError):
-                log.warning("%s is corrupt, so this agent takes a new id", file)
-        draft = file.with_suffix(".new")
-        draft.write_bytes(json.encode(_Identity(FORMAT, agent_id)))
-        draft.replace(file)
-        return agent_id
+                log.warning("%s is corrupt, so this agent takes a new id", self._identity_file)
+        self.identify_as(agent_id)
