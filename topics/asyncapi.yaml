@@ -429,7 +429,7 @@ components:
         tags:
           anyOf:
           - description: an object of up to 8 names, each of ASCII letters, digits,
-              '-' or '_', with short texts
+              '-' or '_', and with a string of 1 to 100 characters
             type: object
             propertyNames:
               description: 1 to 64 ASCII letters, digits, '-' or '_'

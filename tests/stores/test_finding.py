@@ -144,3 +144,15 @@ def test_refusals_are_found_by_the_start_of_an_id(history):
         "a": ["pay-1"],
         None: ["pay-3", "pay-1"],
     }
+
+
+def test_a_schedules_run_is_in_the_backlog_until_it_starts(history):
+    story = Story()
+    story.send("schedule", "hourly", T, tenant="default", every_ms=HOUR, queue="mail", **WORK)
+    story.tick(T + HOUR)
+    write(history, story.events)
+    backlogs = [history.backlog(tenant, T + HOUR)[0] for tenant in ("default", None, "rival")]
+    assert backlogs == [[("mail", "handler work", 1)]] * 2 + [[]]
+    story.attempt("hourly", T + HOUR)
+    write(history, story.events)
+    assert history.backlog(None, T + HOUR) == ([], True)

@@ -36,6 +36,11 @@ def format_duration(duration_ms: int, *, exact: bool = False) -> str:
     return "".join(parts if exact else parts[:2]) or "0ms"
 
 
+def format_bound(duration_ms: int) -> str:
+    """A bucket's upper bound, such as `≤ 2.5s`."""
+    return f"≤ {duration_ms / 1000:g}s" if 1_000 <= duration_ms < 60_000 else f"≤ {format_duration(duration_ms)}"
+
+
 def format_distance(ahead_ms: int) -> str:
     """Such as `in 5m20s` or `3h ago`."""
     if not (span_ms := round(abs(ahead_ms), -3)):

@@ -27,10 +27,12 @@ bulk_options: Final = all_of(
 class _Step(Struct):
     """A gateway's answer for one part of the tasks."""
 
+    tenant: str | None
     matched: int
     changed: int
     as_of: str
     next_cursor: str | None
+    warning: str | None
 
 
 def act_if_bulk(verb: str, flags: dict[str, Any]) -> bool:
@@ -54,10 +56,15 @@ def act_if_bulk(verb: str, flags: dict[str, Any]) -> bool:
 def _act(settings: Settings, verb: str, query: dict[str, Any], *, is_agreed: bool, as_json: bool) -> None:
     counts = list(_steps(settings, verb, query | {"dry_run": "true"}))
     total, as_of = sum(each.matched for each in counts), counts[0].as_of
+    whose = f"of the tenant {counts[0].tenant}" if counts[0].tenant else "of any tenant"
+    if warning := counts[0].warning:
+        click.echo(f"Warning: {warning}", err=True)
     if total and not is_agreed:
         if not (sys.stdin and sys.stdin.isatty()):
-            raise click.ClickException(f"{counted(total, 'task')} would be {_DONE[verb].lower()}; give --yes to do it")
-        click.confirm(f"{verb.capitalize()} {counted(total, 'task')}?", abort=True, err=True)
+            raise click.ClickException(
+                f"{counted(total, 'task')} {whose} would be {_DONE[verb].lower()}; give --yes to do it"
+            )
+        click.confirm(f"{verb.capitalize()} {counted(total, 'task')} {whose}?", abort=True, err=True)
     matched = changed = 0
     with progress_bar() as show:
         for step in _steps(settings, verb, query | {"as_of": as_of}) if total else ():
@@ -67,7 +74,9 @@ def _act(settings: Settings, verb: str, query: dict[str, Any], *, is_agreed: boo
         print_json({"matched": matched, "changed": changed})
     else:
         passed = f", and passed over {matched - changed:,} that had changed meanwhile" * (matched > changed)
-        click.echo(f"{_DONE[verb]} {counted(changed, 'task')}{passed}" if total else "No task matches")
+        click.echo(f"{_DONE[verb]} {counted(changed, 'task')}{passed}" if total else f"No task {whose} matches")
+    if warning:
+        raise click.ClickException("tasks may have been missed; run this again once history has caught up")
 
 
 def _steps(settings: Settings, verb: str, query: Mapping[str, Any]) -> Iterator[_Step]:

@@ -13,7 +13,7 @@ from dueline_agents.cli.gateway_calls import call, filter_options, items_of, url
 from dueline_agents.cli.options import NAME, all_of, json_option, with_settings
 from dueline_agents.cli.output import on_terminal, print_json, print_table, shown_time
 from dueline_topics.calendar import parse_time
-from dueline_topics.durations import format_duration
+from dueline_topics.durations import format_bound
 from dueline_topics.messages import decode_exactly
 from dueline_topics.names import DEFAULT_TENANT
 
@@ -73,7 +73,7 @@ class _Handlers(Struct):
 def _handlers_row(each: dict[str, Any]) -> list[object]:
     times_ms = (each[name] for name in ("duration_p50_ms", "duration_p99_ms", "lateness_p99_ms"))
     failed = f"{each['failed']:,} ({each['failure_share'] or 0:.0%})" if each["failed"] else "0"
-    bounds = ["" if ms is None else f"≤ {format_duration(ms, exact=True)}" for ms in times_ms]
+    bounds = ["" if ms is None else format_bound(ms) for ms in times_ms]
     workers = "?" if each["workers"] is None else each["workers"]
     return [each["name"], each["kind"], workers, each["started"], failed, *bounds, each["due"]]
 

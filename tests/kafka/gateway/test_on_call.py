@@ -13,10 +13,11 @@ from tests.support.api import Api, System, new_key
 from tests.support.processes import eventually
 from tests.support.scraping import MONITORED, Scraper
 
+TAGS = "hotel=7, city=São Paulo"
 SHOP = "tests.support.shop:app"
 
 
-def test_the_verdict_status_and_metrics_all_say_what_is_missing(stage, open_tab):
+def test_the_verdict_status_and_metrics_all_say_what_is_missing(stage, open_tab, monkeypatch):
     admin, tenants = new_key("--scope", "admin", "--scope", "write"), new_key("--tenant", "acme")
     system = System(stage, agent_flags=MONITORED)
     worker, metrics = stage.start_worker(app=SHOP), Scraper(system.agent)
@@ -39,6 +40,11 @@ def test_the_verdict_status_and_metrics_all_say_what_is_missing(stage, open_tab)
     stage.write([{"type": "wrong"}])
     tab.open("/refused")
     tab.sees("History is not running", "#stale")
+    tab.open("/bulk?verb=cancel")
+    tab.sees("History is not running", "#stale")
+    monkeypatch.setenv("DUELINE_API_KEY", admin)
+    blind = system.cli("cancel", "--all", "--yes")
+    assert (blind.returncode, "Warning: history is not running" in blind.stderr) == (1, True)
 
     system.start_history()
     handler = {"target": {"type": "handler", "name": "remind"}}
@@ -118,12 +124,13 @@ def test_failures_are_grouped_and_many_are_mended_at_once(stage, open_tab, new_s
     tab.lists("/tasks?state=failed&queue=mail", [])
 
     flags = ("retry", "--all", "--handler", "charge", "--tag", "hotel=0", "--since", "1d")
-    assert "17 tasks would be retried; give --yes" in system.cli(*flags).stderr
-    assert system.cli(*flags, "--until", "1h", "--yes").stdout == "No task matches\n"
+    assert "17 tasks of the tenant default would be retried; give --yes" in system.cli(*flags).stderr
+    assert system.cli(*flags, "--until", "1h", "--yes").stdout == "No task of the tenant default matches\n"
     assert system.cli(*flags, "--yes").stdout == "Retried 17 tasks\n"
     tab.lists("/tasks?state=failed&state=retry_wait&tag=hotel=0", [])
     tab.open("/failures")
     tab.page.locator(".group", has_text="settle").get_by_role("link", name="Retry").click()
+    tab.sees("handler settle: ConnectionError")
     tab.press("Retry them")
     eventually(lambda: client.get("nightly").last_outcome == "succeeded")
     tab.open("/failures")
@@ -169,8 +176,12 @@ def test_a_change_to_all_that_match_can_be_repeated_and_keeps_to_its_tenant_and_
     assert run(api, "cancel", tag="hotel:7", as_of=as_of)[1] == 0
     names = [("t0", "acme"), ("newer", "acme"), ("t1", "rival"), ("t1", "acme")]
     assert [stage.client.get(id_, tenant=tenant).state for id_, tenant in names] == [*["pending"] * 3, "canceled"]
-    refused = [{"tenant": "rival"}, {"all_tenants": True}, {"state": "succeeded"}]
-    assert [api.post("/v1/bulk/cancel", params=each).status_code for each in refused] == [403, 403, 400]
+    forbidden = [{"tenant": "rival"}, {"all_tenants": True}]
+    assert [api.post("/v1/bulk/cancel", params=each).status_code for each in forbidden] == [403, 403]
+    wrong = [{"state": "succeeded"}, {"prefix": ""}, {"dry_run": ""}, {"limit": 1}, {"since": "1h", "until": "2h"}]
+    assert {api.post("/v1/bulk/cancel", params=each).status_code for each in wrong} == {400}
+    assert api.post("/v1/bulk/cancel", json={"dry_run": True}).status_code == 400
+    assert stage.client.get("newer", tenant="acme").state == "pending"
 
 
 def test_forms_keep_what_was_typed_and_a_tasks_page_shows_each_change(stage, open_tab):
@@ -179,7 +190,7 @@ def test_forms_keep_what_was_typed_and_a_tasks_page_shows_each_change(stage, ope
     stage.start_worker("--concurrency", 4, app=SHOP)
     tab, client = open_tab(system.url).sign_in(key), stage.client
     eventually(lambda: tab.open("/new") and tab.page.locator("#declared option").count() == 4)
-    tab.fill(target="handler", handler="charge", task_id="pay", handler_args='{"booking": 1}', tags="hotel=7")
+    tab.fill(target="handler", handler="charge", task_id="pay", handler_args='{"booking": 1}', tags=TAGS)
     tab.sees("charge(booking: int, note: str | None = …)", "[data-handler]:not([hidden])")
     tab.sees("up to 1 attempt, timeout 30s", "[data-handler]:not([hidden])")
     for fields, words in [
@@ -207,12 +218,13 @@ def test_forms_keep_what_was_typed_and_a_tasks_page_shows_each_change(stage, ope
     tab.press("Create")
     tab.fill(key=key)
     tab.press("Sign in")
-    expect(tab.page.locator("[name=tags]")).to_have_value("hotel=7")
+    expect(tab.page.locator("[name=tags]")).to_have_value(TAGS)
     tab.page.fill("[name=at]", "")
     tab.page.type("[name=at]", "12")
     tab.fill(when="delay", delay="1h")
     tab.press("Create")
     tab.sees("hotel=7", "#definition")
+    assert client.get("pay").tags == {"hotel": "7", "city": "São Paulo"}
 
     tab.page.click("#reschedule summary")
     tab.fill(at="2020-01-01T09:00")

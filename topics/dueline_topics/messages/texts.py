@@ -40,6 +40,7 @@ Tags = Annotated[
     dict[Name, TagValue],
     Meta(
         max_length=TAGS_MAX,
-        description=f"an object of up to {TAGS_MAX} names, each of ASCII letters, digits, '-' or '_', with short texts",
+        description=f"an object of up to {TAGS_MAX} names, each of ASCII letters, digits, '-' or '_', "
+        f"and with a string of 1 to {TAG_CHARS_MAX} characters",
     ),
 ]

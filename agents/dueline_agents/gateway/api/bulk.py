@@ -15,6 +15,7 @@ from dueline_agents.gateway.http import (
     RouteRequest,
     cursor_of,
     queries,
+    read_age,
     views,
 )
 from dueline_agents.history import Page, Position, TaskFilter
@@ -42,6 +43,10 @@ async def retry_all(request: RouteRequest[BulkQuery]) -> Result:
 async def bulk_step(request: RouteRequest[Any], verb: BulkVerb, query: BulkQuery) -> views.Bulk:
     """It works for about two seconds. If it fails, the same call can be made again."""
     request.caller.require("read")
+    if request.body.strip() not in (b"", b"{}"):
+        raise Problem(Code.INVALID, "this route takes no body; give the filters and `dry_run` in the query")
+    # It is asked first, so that its failure comes before any change. Later calls would find it behind with those.
+    concern = None if query.cursor else (await read_age(request.backend)).concern
     as_of_ms = queries.time_of("as_of", query.as_of) or time.time_ns() // 1_000_000
     wanted, after = _wanted(request, verb, query, as_of_ms), query.position(queries.TASKS_CURSOR)
     rate = request.caller.key.rate_per_second
@@ -57,7 +62,8 @@ async def bulk_step(request: RouteRequest[Any], verb: BulkVerb, query: BulkQuery
             changed += await _act(request, verb, tasks, query, as_of_ms)
         matched, after = matched + len(tasks), page.next_position
         if after is None or time.monotonic() > deadline_s:
-            return views.Bulk(matched, changed, format_time(as_of_ms), cursor_of(after) if after else None)
+            cursor, warning = cursor_of(after) if after else None, str(concern) if concern else None
+            return views.Bulk(wanted[0].tenant, matched, changed, format_time(as_of_ms), cursor, warning)
 
 
 def _wanted(request: RouteRequest[Any], verb: BulkVerb, query: BulkQuery, as_of_ms: int) -> list[TaskFilter]:

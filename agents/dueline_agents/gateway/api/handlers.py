@@ -20,7 +20,7 @@ from dueline_agents.gateway.http import (
 )
 from dueline_agents.history import LATE, TOOK, TOOK_BOUNDS_MS, History
 from dueline_topics.messages import DeclaredHandler, WorkerReport
-from dueline_topics.names import SCRIPTS_QUEUE, WEBHOOKS_QUEUE
+from dueline_topics.names import SCRIPTS_QUEUE, WEBHOOKS_QUEUE, family_of
 
 MINUTES: Final = 60
 
@@ -71,7 +71,12 @@ async def read_handlers(backend: Backend, tenant: str | None) -> Handlers:
         backend.workers(),
     )
     for each in declared or ():
-        works[f"handler {each.name}"].declared = each
+        works.setdefault(f"handler {each.name}", Work())
+    by_name = {each.name: each for each in declared or ()}
+    for label, work in works.items():
+        kind, _, name = label.partition(" ")
+        if kind == "handler":
+            work.declared = by_name.get(name) or by_name.get(family_of(name))
     items = [(_view(label, work, workers, now_ms), work) for label, work in works.items()]
     items.sort(key=lambda item: (-item[0].failed, -item[0].due, -item[0].started, item[0].kind, item[0].name))
     return Handlers(items, is_whole, declared is not None)

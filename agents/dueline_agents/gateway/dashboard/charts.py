@@ -10,7 +10,7 @@ from typing import Final, Literal, NamedTuple
 from dueline.core import LATENESS_BOUNDS_MS
 from dueline_agents.gateway.dashboard.filters import number
 from dueline_agents.history import LATE
-from dueline_topics.durations import format_duration
+from dueline_topics.durations import format_bound, format_duration
 
 Span = Literal["1h", "24h", "7d"]
 
@@ -22,9 +22,8 @@ STEPS: Final[dict[Span, tuple[int, int]]] = {
 }
 """How many there are, and how long each is."""
 
-_FEW_SECONDS: Final = range(1_000, MINUTE_MS)
 _LATENESS: Final = (
-    *(f"≤ {each / 1000:g}s" if each in _FEW_SECONDS else f"≤ {format_duration(each)}" for each in LATENESS_BOUNDS_MS),
+    *map(format_bound, LATENESS_BOUNDS_MS),
     f"> {format_duration(LATENESS_BOUNDS_MS[-1])}",
 )
 

@@ -11,7 +11,7 @@ from dueline._telemetry.causes import cause_of
 from dueline._telemetry.terminal import counted
 from dueline_agents.gateway.http import Problem, command_text, cursor_of
 from dueline_topics.calendar import format_time, zone_named
-from dueline_topics.durations import format_distance, format_duration
+from dueline_topics.durations import format_bound, format_distance, format_duration
 from dueline_topics.limits import KIB
 from dueline_topics.messages import NO_PAYLOAD
 
@@ -56,7 +56,7 @@ def failure_of(part: object) -> str | None:
 FILTERS: Final[dict[str, Any]] = {
     each.__name__: each
     for each in (
-        *(cause_of, counted, cursor_of, failure_of, format_distance, format_duration, format_time),
+        *(cause_of, counted, cursor_of, failure_of, format_bound, format_distance, format_duration, format_time),
         *(command_text, in_zone, number, pretty, sentence),
     )
 }

@@ -188,7 +188,9 @@ def _on_the_clock(wall: datetime, zone: ZoneInfo) -> datetime:
 
 
 def _tags(text: str) -> dict[str, str]:
-    pairs = [each.partition("=") for each in shlex.split(text)]
+    """A value runs up to the next name, so it may have spaces."""
+    pairs = [each.partition("=") for each in re.split(r"[\s,;](?=[\w-]+=)", text) if each]
+    pairs = [(name, sign, value.strip(" ,;").strip('"')) for name, sign, value in pairs]
     if len(tags := {name: value for name, _, value in pairs if value}) < len(pairs):
         raise ValueError("write each as name=value, and give each name once")
     return tags

@@ -85,7 +85,7 @@ def _fill(history: History, wanted: list[TaskFilter], after: Position | None, co
     return found
 
 
-def _rows(query: PageQuery) -> int:
+def _rows(query: PageQuery | TasksQuery) -> int:
     return min(query.limit, _ROWS_MAX)
 
 

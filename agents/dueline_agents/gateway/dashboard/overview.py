@@ -10,9 +10,9 @@ from dueline_agents.gateway.dashboard import verdict
 from dueline_agents.gateway.dashboard.cache import CACHE_TTL_S, RefreshingCache
 from dueline_agents.gateway.dashboard.charts import STEPS, Span, Trends
 from dueline_agents.gateway.dashboard.pages import View, action, link, now_ms, page, see_other
-from dueline_agents.gateway.dashboard.staleness import Age, Staleness
+from dueline_agents.gateway.dashboard.staleness import Staleness
 from dueline_agents.gateway.dashboard.upcoming import Upcoming, read_upcoming
-from dueline_agents.gateway.http import Backend, NoQuery, Result, Route, RouteRequest, TenantQuery, read_query
+from dueline_agents.gateway.http import Age, Backend, NoQuery, Result, Route, RouteRequest, TenantQuery, read_query
 from dueline_agents.history import FailureGroup
 
 _GROUPS: Final = 5

@@ -4,6 +4,7 @@ from dueline_agents.gateway.http.access import Caller, identify, is_loopback
 from dueline_agents.gateway.http.backend import Backend
 from dueline_agents.gateway.http.concurrency import LARGE_CONCURRENCY
 from dueline_agents.gateway.http.guard import RequestGuard
+from dueline_agents.gateway.http.history_age import Age, read_age
 from dueline_agents.gateway.http.keys import Keys
 from dueline_agents.gateway.http.problems import UNAVAILABLE, Problem
 from dueline_agents.gateway.http.queries import (
@@ -29,6 +30,7 @@ __all__ = [
     "BATCH_BYTES_MAX",
     "LARGE_CONCURRENCY",
     "UNAVAILABLE",
+    "Age",
     "Backend",
     "BulkQuery",
     "Caller",
@@ -57,6 +59,7 @@ __all__ = [
     "position_of",
     "problems",
     "queries",
+    "read_age",
     "read_query",
     "response",
     "static_endpoint",

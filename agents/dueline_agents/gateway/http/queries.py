@@ -5,6 +5,7 @@ import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Collection
 from functools import cache
+from operator import itemgetter
 from typing import Annotated, Any, Final, Literal, TypeVar
 from urllib.parse import parse_qsl
 
@@ -27,12 +28,13 @@ V = TypeVar("V")
 _Text = Annotated[str, Meta(max_length=200, pattern="^[^\0]*$")]
 _Time = Annotated[int, Meta(ge=0, le=TIME_MAX_MS)]
 _Number = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
-_TAGS_RULE: Final = f"up to {TAGS_MAX} tags, each written as name:value"
+_Limit = Annotated[int, Meta(ge=1, le=1_000)]
+_TAGS_RULE: Final = f"up to {TAGS_MAX} tags, each written as name:value or name=value"
 _Tag = Annotated[
     str,
     Meta(
         pattern=rf"^[A-Za-z0-9_-]{{1,{NAME_CHARS_MAX}}}[:=][^\x00-\x1f]{{1,{TAG_CHARS_MAX}}}$(?!\n)",
-        description="a tag, written as name:value",
+        description="a tag, written as name:value or name=value",
     ),
 ]
 _When = Annotated[str, Meta(max_length=80, description="an RFC 3339 time, or how long ago, such as 1d")]
@@ -69,18 +71,23 @@ class CancelQuery(ChangeQuery):
     interrupt: bool = False
 
 
-class PageQuery(TenantQuery):
-    """The query string of one page of a list."""
+class _CursorQuery(TenantQuery):
+    """A query string that may go on from where an earlier one stopped."""
 
-    limit: Annotated[int, Meta(ge=1, le=1_000)] = 100
     cursor: Cursor | None = None
 
     def position(self, kind: Any) -> Position | None:
         return position_of(self.cursor, kind)
 
 
-class TasksQuery(PageQuery):
-    """The query string of a list of tasks."""
+class PageQuery(_CursorQuery):
+    """The query string of one page of a list."""
+
+    limit: _Limit = 100
+
+
+class _FilterQuery(_CursorQuery):
+    """A query string that picks tasks."""
 
     state: Annotated[tuple[State, ...], Meta(description="any of these")] = ()
     queue: Name | None = None
@@ -91,7 +98,7 @@ class TasksQuery(PageQuery):
     since: _When | None = None
     until: _When | None = None
     cause: CauseId | None = None
-    by_runs: Annotated[bool, Meta(description="whether a schedule is `failed` or `running` if its last run is")] = False
+    by_runs: Annotated[bool, Meta(description="true or false: whether a schedule is in its last run's state")] = False
 
     def filters(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in _FILTERS}
@@ -103,6 +110,8 @@ class TasksQuery(PageQuery):
         """A task that fits any one of them matches."""
         tags = tuple(re.sub("[:=]", ":", each, count=1) for each in self.tag)
         span = (time_of("since", self.since, now_ms), time_of("until", self.until, now_ms))
+        if span[0] is not None and span[1] is not None and span[0] > span[1]:
+            raise Problem(Code.INVALID, "`since` must come before `until`")
         common = TaskFilter(tenant, None, self.queue, self.handler, self.prefix, self.kind, tags, *span, self.cause)
         wanted = [structs.replace(common, state=each) for each in State if each in states] or [common]
         if self.kind or self.by_runs or self.cause:
@@ -112,12 +121,18 @@ class TasksQuery(PageQuery):
         return wanted
 
 
-class BulkQuery(TasksQuery):
+class TasksQuery(_FilterQuery):
+    """The query string of a list of tasks."""
+
+    limit: _Limit = 100
+
+
+class BulkQuery(_FilterQuery):
     """The query string of a change to all the tasks that match."""
 
-    dry_run: Annotated[bool, Meta(description="whether only to count")] = False
+    dry_run: Annotated[bool, Meta(description="true or false: whether only to count")] = False
     as_of: Annotated[str, Meta(max_length=80, description="the `as_of` of the first answer")] | None = None
-    all_tenants: Annotated[bool, Meta(description="for a key with the scope admin")] = False
+    all_tenants: Annotated[bool, Meta(description="true or false; true needs the scope admin")] = False
 
 
 class RejectedQuery(PageQuery):
@@ -127,12 +142,12 @@ class RejectedQuery(PageQuery):
 
 
 def read_query(text: bytes, kind: type[Q], what: str = "query", *, is_typed: bool = False) -> Q:
-    """A parameter that is empty counts as left out. A form is spelled as a query is.
+    """An empty parameter counts as left out, unless that would widen a change. A form is spelled as a query is.
 
     A page's address `is_typed` or pasted, so spaces around a filter and parameters of other sites do not count.
     """
     try:
-        pairs = parse_qsl(text.decode(), errors="strict", max_num_fields=50)
+        pairs = parse_qsl(text.decode(), keep_blank_values=True, errors="strict", max_num_fields=50)
     except ValueError:
         raise Problem(Code.INVALID, f"the {what} is not UTF-8, or has too many parameters") from None
     if is_typed:
@@ -140,8 +155,10 @@ def read_query(text: bytes, kind: type[Q], what: str = "query", *, is_typed: boo
         pairs = [
             (name, value.strip() if name in (*_FILTERS, "tenant") else value) for name, value in known if value.strip()
         ]
+    if issubclass(kind, BulkQuery) and (empty := [name for name, value in pairs if not value]):
+        raise Problem(Code.INVALID, f"in the {what}: `{empty[0][:50]}` is empty; give it a value, or leave it out")
     given: dict[str, Any] = {}
-    for name, value in pairs:
+    for name, value in filter(itemgetter(1), pairs):
         if name in _repeatable(kind):
             given.setdefault(name, []).append(value)
         elif name in given:
@@ -173,6 +190,7 @@ def time_of(name: str, text: str | None, now_ms: int | None = None) -> int | Non
         return max(0, (now_ms or time.time_ns() // 1_000_000) - milliseconds(parse_duration(text)))
     except ValueError:
         advice = "a time with its offset, such as 2030-01-31T09:00:00Z, or how long ago, such as 2h or 1d"
+        advice += ". In a URL, write + as %2B" * bool(re.search(r" \d\d:\d\d$", text))
         raise Problem(Code.INVALID, f"`{name}` must be {advice}") from None
 
 

@@ -141,10 +141,12 @@ class Handler(Struct):
 class Bulk(Struct):
     """What one call did. Give its `as_of` to every later one, so that they leave newer tasks and failures alone."""
 
+    tenant: Annotated[str | None, Meta(description="whose tasks it looked at, or null for all tenants")]
     matched: int
     changed: int
     as_of: Moment
     next_cursor: str | None
+    warning: Annotated[str | None, Meta(description="set if history is out of date, so that tasks may be missed")]
 
 
 class QueueState(Struct):

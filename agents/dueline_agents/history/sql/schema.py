@@ -9,6 +9,7 @@ _KEY: Final = Text().with_variant(Text(collation="C"), "postgresql")
 
 # Not `state`, whose own index would then be used instead.
 IS_COMING: Final = text("ended_at IS NULL AND kind IS NULL")
+HAS_NOT_STARTED: Final = text("state IN ('pending', 'dispatched')")
 
 metadata: Final = MetaData()
 
@@ -78,6 +79,7 @@ runs: Final = Table(
     Column("error", Text),
     Column("cause", Text),
     Index("dueline_runs_by_age", "updated_at"),
+    Index("dueline_runs_by_time", "execute_at", sqlite_where=HAS_NOT_STARTED, postgresql_where=HAS_NOT_STARTED),
 )
 
 attempts: Final = Table(

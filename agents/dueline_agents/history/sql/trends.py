@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any, Final
 
 from msgspec.structs import astuple, replace
-from sqlalchemy import Connection, case, func, select, update
+from sqlalchemy import Connection, Select, case, func, literal, select, union_all, update
 
 from dueline_agents.history.model import ALL_TENANTS, Backlog, FailureGroup, RecordPosition, Sums, merging
 from dueline_agents.history.sql import schema, upserts
@@ -97,12 +97,22 @@ def backlog(connection: Connection, tenant: str | None, now_ms: int) -> tuple[li
     is_due = (columns.state != State.RUNNING) & (func.coalesce(columns.retry_at, 0) <= now_ms)
     past = select(columns.queue, columns.work, case((is_due, 1), else_=0).label("due"))
     oldest = past.where(*_coming(tenant), columns.execute_at <= now_ms).order_by(columns.execute_at)
-    seen = oldest.limit(_BACKLOG_MAX).subquery().c
+    seen = union_all(select(oldest.limit(_BACKLOG_MAX).subquery()), _due_runs(tenant, now_ms)).subquery().c
     query = select(seen.queue, seen.work, func.sum(seen.due), func.count()).group_by(seen.queue, seen.work)
     rows = connection.execute(query).all()
-    return [Backlog(queue, work, due) for queue, work, due, _ in rows if due], sum(
-        row[3] for row in rows
-    ) < _BACKLOG_MAX
+    is_whole = sum(count for *_, count in rows) < _BACKLOG_MAX
+    return [Backlog(queue, work, due) for queue, work, due, _ in rows if due], is_whole
+
+
+def _due_runs(tenant: str | None, now_ms: int) -> Select[Any]:
+    """A schedule's run has its queue and its work in the schedule's row."""
+    runs, columns = schema.runs.c, schema.tasks.c
+    waiting = select(runs.tenant, runs.task_id).where(schema.HAS_NOT_STARTED, runs.execute_at <= now_ms)
+    waiting = waiting if tenant is None else waiting.where(runs.tenant.concat("") == tenant)
+    run = waiting.order_by(runs.execute_at).limit(_BACKLOG_MAX).subquery().c
+    is_its = (columns.tenant == run.tenant, columns.task_id == run.task_id)
+    latest = [select(each).where(*is_its).order_by(columns.run_id.desc()).limit(1) for each in columns["queue", "work"]]
+    return select(*(each.scalar_subquery() for each in latest), literal(1)).select_from(run.tenant.table)
 
 
 def failure_groups(connection: Connection, tenant: str | None, limit: int) -> list[FailureGroup]:

@@ -29,6 +29,7 @@ def upgrade() -> None:
     create("tags", "tag:key tenant:key task_id:key run_id:key")
     create("work", "tenant:key minute:int work:key measure:key", "amount:int")
     index("tasks", "cause", "cause tenant task_id run_id", where="cause IS NOT NULL")
+    index("runs", "time", "execute_at", where="state IN ('pending', 'dispatched')")
     index("failure_groups", "age", "last_at")
     index("changes", "age", "at")
     index("tags", "task", "tenant task_id run_id")
