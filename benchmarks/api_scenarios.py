@@ -105,13 +105,13 @@ def history_attempts(rig, store, count=100_000):
     return {"tasks run/s": count / run_s, "tasks stored/s": count / store_s, "ratio": run_s / store_s}
 
 
-def fill(history, count, make):
+def fill(history, count, make, sequel=lambda event: None):
+    """`sequel` may give a second event for each."""
     for start in range(0, count, 20_000):
         batch = Batch()
-        batch.add_events(
-            json.encode([make(number) for number in range(start, start + 20_000)]),
-            RecordPosition(0, start, int(now_ms())),
-        )
+        events = [make(number) for number in range(start, start + 20_000)]
+        events += filter(None, [sequel(each) for each in events])
+        batch.add_events(json.encode(events), RecordPosition(0, start, int(now_ms())))
         history.write(batch)
 
 

@@ -42,7 +42,12 @@ def dashboard(rig, store, count=1_000_000):
         error = _TRACEBACK.format(handler, chance.choice(("KeyError", "OSError")))
         return fields | ({"state": "failed", "error": error} if chance.random() < 0.05 else {})
 
-    fill(history, count, event)
+    def ending(event):
+        """Only failures, and what ended in the last hour, show on more pages than the lists."""
+        is_shown = event["state"] == "failed" or (event["state"] == "succeeded" and event["at"] > began_ms - 3_600_000)
+        return is_shown and event | {"type": event["state"], "outcome": event["state"], "revision": 3}
+
+    fill(history, count, event, ending)
     rig.send(1_000, None, cron="0 3 * * *")
     rig.send(1_000, now_ms(), priority="wrong")
     rig.serve("history", rig.command("history", *flags))
