@@ -100,7 +100,7 @@ def test_a_rolling_upgrade_under_load_loses_nothing_and_keeps_every_answer_true(
     assert api.items("/v1/tasks")
 
     stage.agents += [worker, new.serve("worker", "tasks:app").await_log("Worker")]
-    worker.stop()
+    worker.stop_or_kill()
     worker = stage.agents[-1]
     go_on()
 

@@ -146,7 +146,7 @@ class Upgrade:
         Path("go").touch()
         assert client.wait("running", timeout=60).result == "went"
         eventually(lambda: client.get("open-run").last_outcome == "succeeded")
-        self.old_worker.stop()
+        self.old_worker.stop_or_kill()
         self.stage.agents += [runner, self.new.serve("worker", "tasks:app", "--queue", "default", "--queue", "lost")]
         for task_id in (
             "plain",

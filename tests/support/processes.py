@@ -83,5 +83,9 @@ class Server:
         self.signal(signal.SIGTERM)
         assert self.await_exit() == 0, self.log
 
+    def stop_or_kill(self):
+        """As a supervisor would. A worker of d216af4 can hang as it exits, once its attempts have ended."""
+        self._process.stop(grace_s=30)
+
     def kill(self):
         self._process.stop(grace_s=0)
