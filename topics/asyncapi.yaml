@@ -711,8 +711,11 @@ components:
       additionalProperties: false
     Cancel:
       title: Cancel
-      description: Call off a waiting task or a schedule. A running task is refused,
+      description: 'Call off a waiting task or a schedule. A running task is refused,
         unless `interrupt` tells it to stop.
+
+
+        With the `run_id` of a schedule''s open run, it acts on that run alone.'
       type: object
       properties:
         type:

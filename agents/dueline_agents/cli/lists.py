@@ -7,6 +7,7 @@ from urllib.parse import quote
 import click
 from msgspec import Raw, Struct, json
 
+from dueline import DuelineError
 from dueline._telemetry.causes import cause_of
 from dueline.settings import Settings
 from dueline_agents.cli.gateway_calls import call, filter_options, items_of, url_option
@@ -35,6 +36,7 @@ def list_tasks(settings: Settings, as_json: bool, limit: int | None, **query: ob
     """List tasks from history, by id."""
     columns = ("task_id", "tenant", "state", "queue", "execute_at", "attempt", "last_error")
     _show(items_of(settings, "/v1/tasks", query, limit), columns, as_json)
+    _warn_if_stale(settings)
 
 
 @click.command()
@@ -45,11 +47,9 @@ def executions(settings: Settings, task_id: str, as_json: bool, limit: int | Non
     if not task_id:
         raise click.UsageError("the ID is empty")
     columns = ("started_at", "run_id", "attempt", "state", "worker", "error")
-    _show(
-        items_of(settings, f"/v1/tasks/{quote(task_id, safe='', errors='replace')}/executions", query, limit),
-        columns,
-        as_json,
-    )
+    path = f"/v1/tasks/{quote(task_id, safe='', errors='replace')}/executions"
+    _show(items_of(settings, path, query, limit), columns, as_json)
+    _warn_if_stale(settings)
 
 
 @click.command()
@@ -59,15 +59,31 @@ def handlers(settings: Settings, as_json: bool, tenant: str | None) -> None:
     items = call(settings, "GET", "/v1/handlers", {"tenant": tenant}, _Handlers).items
     if as_json or not items:
         _show(iter(items), (), as_json)
-        return
-    header = ("Name", "Kind", "Workers", "Started", "Failed", "Took p50", "Took p99", "Late p99", "Due")
-    print_table(header, [_handlers_row(json.decode(each)) for each in items])
+    else:
+        header = ("Name", "Kind", "Workers", "Started", "Failed", "Took p50", "Took p99", "Late p99", "Due")
+        print_table(header, [_handlers_row(json.decode(each)) for each in items])
+    _warn_if_stale(settings)
 
 
 class _Handlers(Struct):
     """A gateway's list of handlers."""
 
     items: list[Raw]
+
+
+class _HistoryAge(Struct):
+    """A gateway's word on whether its lists are up to date."""
+
+    warning: str | None
+
+
+def _warn_if_stale(settings: Settings) -> None:
+    try:
+        warning = call(settings, "GET", "/v1/history", {}, _HistoryAge).warning
+    except DuelineError as error:
+        warning = f"this may be out of date, since history's age is unknown: {error}"
+    if warning:
+        click.echo(f"Warning: {warning}", err=True)
 
 
 def _handlers_row(each: dict[str, Any]) -> list[object]:
@@ -83,8 +99,15 @@ def _show(items: Iterator[Raw], columns: tuple[str, ...], as_json: bool) -> None
         for item in items:
             print_json(item)
         return
-    rows = [[_cell(name, fields.get(name)) for name in columns] for fields in map(decode_exactly, items)]
+    rows = [_row(fields, columns) for fields in map(decode_exactly, items)]
     print_table(columns, rows) if rows else click.echo("There are none.", err=True)
+
+
+def _row(fields: dict[str, Any], columns: tuple[str, ...]) -> list[str | int]:
+    """A schedule that was found by its last run is shown with that run's state."""
+    if outcome := fields.get("last_outcome"):
+        fields = fields | {"state": f"last run {outcome}"}
+    return [_cell(name, fields.get(name)) for name in columns]
 
 
 def _cell(name: str, value: object) -> str | int:

@@ -143,9 +143,9 @@ class History:
         with self._index_walk() as connection:
             return queries.changes(connection, tenant, task_id, before, limit)
 
-    def failure_groups(self, tenant: str | None, limit: int) -> list[FailureGroup]:
+    def failure_groups(self, tenant: str | None, limit: int, work: str | None = None) -> list[FailureGroup]:
         with self._transaction() as connection:
-            return trends.failure_groups(connection, tenant, limit)
+            return trends.failure_groups(connection, tenant, limit, work)
 
     def dismiss(self, tenant: str, cause: str) -> None:
         """Forgets a group of failures. Its tasks stay as they are, and the next such failure begins it anew."""

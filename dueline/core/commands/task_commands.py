@@ -69,7 +69,7 @@ class TaskCommands:
         if (
             row
             and row.open_runs
-            and isinstance(command, Start | Heartbeat | Finish)
+            and isinstance(command, Start | Heartbeat | Finish | Cancel)
             and command.run_id in row.open_runs
         ):
             run = self.writer.current(key := run_key(key, command.run_id), now_ms, at_ms)

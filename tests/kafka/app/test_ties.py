@@ -48,7 +48,7 @@ def test_a_graph_a_failure_handler_and_a_burst(stage):
 
     def alerts():
         ends = (each for each in stage.events("finished") if each["task_id"].startswith("on-failure-"))
-        return dict(each["result"] for each in ends if "result" in each)
+        return dict(each["result"] for each in ends if each["outcome"] == "succeeded")
 
     eventually(lambda: len(alerts()) == 2, pause_s=0.3)
     assert ("SIGKILL" in alerts()["crash"], "timed out" in alerts()["slow"]) == (True, True)
@@ -60,7 +60,7 @@ def test_a_graph_a_failure_handler_and_a_burst(stage):
     (stage.folder / "go").touch()
     eventually(lambda: client.get("index").run_id == last.run_id)
     assert client.wait("index", timeout=60).state == "succeeded"
-    assert sum(each["task_id"] == "index" for each in stage.events("started")) == 2
+    assert sum((each["task_id"], each["outcome"]) == ("index", "succeeded") for each in stage.events("finished")) == 2
 
 
 def test_the_command_line_and_http_say_what_a_task_waits_for(stage):

@@ -126,12 +126,13 @@ def test_status_and_commands_say_when_no_agent_is_running(stage):
 
     agent = stage.start_agent()
     eventually(lambda: not any(each["lag"] for each in json.loads(stage.cli("status", "--json").stdout)["partitions"]))
-    [listed] = json.loads(stage.cli("status", "--json").stdout)["agents"]
-    assert (listed["name"] in agent.log, listed["partitions"]) == (True, [0, 1, 2, 3])
+    status = stage.cli("status", "--json")
+    [listed] = json.loads(status.stdout)["agents"]
+    assert (status.returncode, listed["name"] in agent.log, listed["partitions"]) == (0, True, [0, 1, 2, 3])
     assert stage.client.schedule("unwanted", handler="nobody", execute_at=1_000_000_000_000)
-    table = stage.cli("status")
+    table = eventually(lambda: "no worker serves" in (shown := stage.cli("status")).stderr and shown)
     assert re.search(r"\ndefault +0 +1 +0 +0 +2001-09-09T01:46:40.000Z, \d+ years ago", table.stdout), table.stdout
-    assert (table.returncode, "0, 1, 2, 3" in table.stdout, stage.names.changelog in table.stdout) == (0, True, True)
+    assert (table.returncode, "0, 1, 2, 3" in table.stdout, stage.names.changelog in table.stdout) == (1, True, True)
     assert " \n" not in table.stdout
 
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from dueline_agents.local.broker import free_port
 from tests.support import ROOT
-from tests.support.api import Api, System, new_key
+from tests.support.api import System, new_key
 from tests.support.pages import examples
 from tests.support.processes import eventually
 
@@ -88,11 +88,16 @@ def test_every_page_works_under_a_path_behind_a_proxy_and_keys_change_with_no_re
         lambda: (got := client.post("/ops/dueline/v1/tasks", json={}, headers=bearer)).is_success and got
     )
     assert created.headers["location"].startswith("/ops/dueline/v1/tasks/")
-    with Api(system.url, writer) as api:
-        assert "The task was created" in api.post("/new", data={"task_id": "a"}, follow_redirects=True).text
-    with Api(system.url, hurried) as api:
-        page = eventually(lambda: (got := api.get("/tasks/a?done=create")).status_code == 429 and got, pause_s=0)
-        assert "The task was created" in page.text
+    writers_tab = open_tab(site, ignore_https_errors=True, extra_http_headers=bearer)
+    writers_tab.open("/ops/dueline/new")
+    writers_tab.fill(task_id="a")
+    writers_tab.press("Create")
+    writers_tab.sees("The task was created")
+    hurried_tab = open_tab(
+        system.url, java_script_enabled=False, extra_http_headers={"Authorization": f"Bearer {hurried}"}
+    )
+    eventually(lambda: hurried_tab.open("/ops/dueline/tasks/a?done=create") == 429, pause_s=0)
+    hurried_tab.sees("The task was created")
 
     Path("dueline.toml").write_text("[[gateway")
     eventually(lambda: tab.open("/ops/dueline/") == 200 and "none is revoked" in system.gateway.log)

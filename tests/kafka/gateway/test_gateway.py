@@ -192,7 +192,7 @@ def test_rates_are_shared_through_redis_and_limited_alone_without_it(stage, redi
     assert "Redis does not answer" in gateway.log
 
 
-def test_with_history_down_live_tasks_work_and_with_kafka_down_nothing_succeeds(tmp_path):
+def test_with_history_down_live_tasks_work_and_with_kafka_down_nothing_succeeds(tmp_path, open_tab):
     with LocalBroker(tmp_path / "kafka") as broker, Stage(broker.address, tmp_path) as stage:
         stage.init(1).start_agent()
         gateway, url = start_gateway(stage, "--database", f"postgresql://me:open-sesame@127.0.0.1:{free_port()}/none")
@@ -200,11 +200,19 @@ def test_with_history_down_live_tasks_work_and_with_kafka_down_nothing_succeeds(
         done = [api.create("a", delay_ms=HOUR_MS), api.get(path_of("a")), api.delete(path_of("a")), api.get("/readyz")]
         assert [each.status_code for each in done] == [201, 200, 200, 200]
         assert problem(api.get("/v1/tasks")) == problem(api.get(path_of("unknown"))) == (503, "unavailable")
+        tab = open_tab(start_gateway(stage)[1])  # Only a gateway's first request after the stop is in doubt.
+        tab.open("/new")
+        tab.press("Create")
+        tab.open("/new")
+        tab.fill(task_id="typed")
         broker.stop(grace_s=0)
         hasty = api.post("/v1/tasks", json={}, headers={"Prefer": "respond-async"})
         assert [problem(hasty), problem(api.create("b"))] == [(503, "outcome_unknown"), (503, "unavailable")]
         assert [api.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
         assert "sesame" not in gateway.log
+        tab.press("Create")
+        tab.sees("Kafka did not confirm it, so it may or may not take effect", "#refusal")
+        assert tab.page.input_value("[name=task_id]") == "typed"
 
 
 def test_schemathesis_finds_no_failure_and_no_departure_from_the_document(stage):

@@ -45,6 +45,8 @@ def test_the_verdict_status_and_metrics_all_say_what_is_missing(stage, open_tab,
     monkeypatch.setenv("DUELINE_API_KEY", admin)
     blind = system.cli("cancel", "--all", "--yes")
     assert (blind.returncode, "Warning: history is not running" in blind.stderr) == (1, True)
+    for command in ("list", "handlers"):
+        assert "Warning: history is not running" in system.cli(command).stderr
 
     system.start_history()
     handler = {"target": {"type": "handler", "name": "remind"}}
@@ -101,18 +103,15 @@ def test_failures_are_grouped_and_many_are_mended_at_once(stage, open_tab, new_s
     expect(tab.page.locator(".group")).to_have_text([re.compile(each) for each in groups])
     tab.follow("Handlers")
     tab.sees(re.compile(r"charge\s+1\s+[\d.]+\s+100% \(41\)"), "#handler-charge")
-    [remind] = (
-        each
-        for each in map(json.loads, system.cli("handlers", "--json").stdout.splitlines())
-        if each["name"] == "remind"
-    )
-    assert (remind["workers"], remind["started"], remind["failure_share"], remind["duration_p50_ms"] >= 50) == (
-        1,
-        1,
-        0,
-        True,
-    )
+    tab.page.click("#handler-settle a.bad")
+    expect(tab.page.locator(".group")).to_have_text([re.compile(groups[2])])
+    by_name = {each["name"]: each for each in map(json.loads, system.cli("handlers", "--json").stdout.splitlines())}
+    assert [by_name["remind"][name] for name in ("workers", "started", "failure_share")] == [1, 1, 0]
+    assert by_name["remind"]["duration_p50_ms"] >= 50
     assert re.search(r"charge +handler +1 +41 +41 \(100%\)", system.cli("handlers").stdout)
+    failing = system.cli("list", "--kind", "schedule", "--state", "failed")
+    assert re.search(r"nightly .*last run failed", failing.stdout)
+    assert failing.stderr == ""
 
     Path("mended").touch()
     tab.open("/tasks?state=failed")
@@ -249,3 +248,4 @@ def test_forms_keep_what_was_typed_and_a_tasks_page_shows_each_change(stage, ope
     stage.agents[-1].signal(signal.SIGCONT)
     tab.sees("canceled", "#timeline li:has-text('Attempt 1')")
     expect(tab.page.locator("main [data-state=failed]")).to_have_count(0)
+    assert client.get("monthly").state == "pending"

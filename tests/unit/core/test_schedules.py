@@ -367,6 +367,20 @@ def test_a_cancel_lets_a_running_attempt_end_but_not_be_retried(core):
     assert core.table.scan(b"d", b"u", 9) == []
 
 
+def test_a_cancel_that_names_an_open_run_leaves_the_schedule_and_its_other_runs(core):
+    lease = running(core, overlap="allow")
+    waiting, spared = (core.tick(T + at).executions[-1] for at in (20_000, 30_000))
+    assert core.ask("cancel", "s", T + 31_000, run_id=waiting["run_id"])["state"] == "canceled"
+    assert core.ask("cancel", "s", T + 31_000, run_id=waiting["run_id"])["error"]["code"] == "not_found"
+    assert core.ask("cancel", "s", T + 31_000, run_id=lease["run_id"])["error"]["code"] == "already_running"
+    assert core.ask("cancel", "s", T + 31_000, run_id=lease["run_id"], interrupt=True)["state"] == "running"
+    assert core.ask("heartbeat", "s", T + 31_000, **lease)["stop"]
+    assert finish(core, lease, T + 32_000, "failed").events[0]["state"] == "canceled"
+    state, open_runs = shown(core, T + 32_000, "state", "open_runs")
+    assert (state, [each["run_id"] for each in open_runs]) == ("pending", [spared["run_id"]])
+    assert 40_000 in times(core.tick(T + 40_000))
+
+
 def test_a_schedule_made_again_does_not_overlap_the_canceled_ones_run(core):
     lease = running(core)
     core.ask("cancel", "s", T + 11_000)

@@ -171,7 +171,10 @@ class Reschedule(TaskChange, tag="reschedule", kw_only=True):
 
 
 class Cancel(TaskChange, tag="cancel", kw_only=True):
-    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop."""
+    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop.
+
+    With the `run_id` of a schedule's open run, it acts on that run alone.
+    """
 
     interrupt: bool = False
 

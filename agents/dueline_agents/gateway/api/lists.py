@@ -8,6 +8,7 @@ from msgspec import ValidationError, convert, json
 
 from dueline_agents.gateway.http import (
     LARGE_CONCURRENCY,
+    NoQuery,
     PageQuery,
     Problem,
     RejectedQuery,
@@ -17,6 +18,7 @@ from dueline_agents.gateway.http import (
     TasksQuery,
     listing,
     queries,
+    read_age,
     views,
 )
 from dueline_agents.history import Page, Position
@@ -60,6 +62,12 @@ async def list_rejected(request: RouteRequest[RejectedQuery]) -> Result:
     return Result(200, listing(found, views.rejected))
 
 
+async def get_history_age(request: RouteRequest[NoQuery]) -> Result:
+    """Tell whether history, and so every list, is up to date."""
+    age = await read_age(request.backend)
+    return Result(200, views.HistoryAge(age.behind_ms, str(age.concern) if age.concern else None))
+
+
 def _until_full(read: Callable[[Position | None, int], Page[T]], before: Position | None, limit: int) -> Page[T]:
     """One page of rows that may have over 100 KiB each. It ends early once it has `_FULL_PAGE_BYTES`."""
     found, size_bytes = Page[T]([], before), 0
@@ -88,4 +96,5 @@ ROUTES: Final = (
     _list("/v1/tasks/{task_id}/executions", list_executions, views.Attempt, PageQuery),
     _list("/v1/tasks/{task_id}/runs", list_runs, views.Run, PageQuery),
     _list("/v1/rejected", list_rejected, views.Rejected, RejectedQuery),
+    Route("GET", "/v1/history", get_history_age, "read", {200: views.HistoryAge}, concurrency=LARGE_CONCURRENCY),
 )

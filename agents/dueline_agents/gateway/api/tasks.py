@@ -47,7 +47,10 @@ async def get_task(request: RouteRequest[TenantQuery]) -> Result:
 
 
 async def cancel_task(request: RouteRequest[CancelQuery]) -> Result:
-    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop."""
+    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop.
+
+    With the `run_id` of a schedule's open run, it acts on that run alone.
+    """
     interrupt = request.query.interrupt or None
     return await _apply(
         request,

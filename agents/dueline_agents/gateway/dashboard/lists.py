@@ -1,8 +1,9 @@
 """The pages that list what history holds."""
 
 import time
-from typing import Final
+from typing import Annotated, Final
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from dueline import Task
@@ -32,6 +33,12 @@ class _RefusedQuery(RejectedQuery):
     prefix: Label | None = None
 
 
+class _FailuresQuery(PageQuery):
+    """The query string of the page of failures. With `work`, such as `handler charge`, it shows only those groups."""
+
+    work: Annotated[str, Meta(pattern=r"^[^\0]*$")] | None = None
+
+
 async def tasks_page(request: RouteRequest[TasksQuery]) -> Result:
     return Result(200, View("tasks", found=await _search(request, replace(request.query, by_runs=True))))
 
@@ -47,12 +54,13 @@ async def schedules_page(request: RouteRequest[TasksQuery]) -> Result:
     return Result(200, View("schedules", found=found, is_live=len(answered) == len(gets)))
 
 
-async def failures_page(request: RouteRequest[PageQuery]) -> Result:
-    tenant, before = request.caller.tenants(request.query.tenant), request.query.position(queries.FAILURES_CURSOR)
+async def failures_page(request: RouteRequest[_FailuresQuery]) -> Result:
+    query = request.query
+    tenant, before = request.caller.tenants(query.tenant), query.position(queries.FAILURES_CURSOR)
     groups, found = await request.backend.history(
         lambda history: (
-            history.failure_groups(tenant, _ROWS_MAX),
-            history.failures(tenant, before, _rows(request.query)),
+            history.failure_groups(tenant, _ROWS_MAX, query.work),
+            Page([], None) if query.work else history.failures(tenant, before, _rows(query)),
         )
     )
     return Result(200, View("failures", groups=groups, found=found))
@@ -93,6 +101,6 @@ def routes(staleness: Staleness) -> list[Route]:
     return [
         page("/tasks", staleness.warning_on(tasks_page), TasksQuery),
         page("/schedules", staleness.warning_on(schedules_page), TasksQuery),
-        page("/failures", staleness.warning_on(failures_page), PageQuery),
+        page("/failures", staleness.warning_on(failures_page), _FailuresQuery),
         page("/refused", staleness.warning_on(refused_page), _RefusedQuery),
     ]

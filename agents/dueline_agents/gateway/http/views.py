@@ -149,6 +149,13 @@ class Bulk(Struct):
     warning: Annotated[str | None, Meta(description="set if history is out of date, so that tasks may be missed")]
 
 
+class HistoryAge(Struct):
+    """How far the lists trail the scheduler."""
+
+    behind_ms: int
+    warning: Annotated[str | None, Meta(description="set if history is not running, or is over 30 s behind")]
+
+
 class QueueState(Struct):
     queue: str
     paused: bool

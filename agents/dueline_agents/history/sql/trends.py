@@ -115,10 +115,11 @@ def _due_runs(tenant: str | None, now_ms: int) -> Select[Any]:
     return select(*(each.scalar_subquery() for each in latest), literal(1)).select_from(run.tenant.table)
 
 
-def failure_groups(connection: Connection, tenant: str | None, limit: int) -> list[FailureGroup]:
+def failure_groups(connection: Connection, tenant: str | None, limit: int, work: str | None) -> list[FailureGroup]:
     """The largest first."""
     table = schema.failure_groups
     query = select(table) if tenant is None else select(table).where(table.c.tenant == tenant)
+    query = query if work is None else query.where(table.c.work == work)
     largest = query.order_by(table.c["count"].desc(), table.c.last_at.desc(), *table.primary_key).limit(limit)
     return [FailureGroup(*row) for row in connection.execute(largest)]
 
