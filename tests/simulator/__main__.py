@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import click
 
+from dueline_agents.runtime.gc_tuning import tune_gc
 from tests.simulator.sabotage import CATCHING_SEEDS, SABOTAGES, first_catch
 from tests.simulator.world import simulate
 
@@ -29,7 +30,7 @@ def find_catches(pool, seeds):
 def main(count, first, sabotage, processes):
     """Exits 1 on a violation, or with --sabotage, if there is none."""
     seeds = range(first, first + count)
-    with ProcessPoolExecutor(processes) as pool:
+    with ProcessPoolExecutor(processes, initializer=tune_gc) as pool:
         if sabotage:
             sys.exit(not find_catches(pool, seeds))
         for failure in filter(None, pool.map(simulate, seeds, chunksize=10)):
