@@ -58,6 +58,10 @@ class Brokers:
         """Returns once all replicas are in sync, and each broker leads its share again."""
         self._await(_is_healthy, "healthy partitions")
 
+    def await_absence(self, node):
+        """Returns once the controller has dropped it."""
+        self._await(lambda admin: node not in admin.list_topics(timeout=_REQUEST_S).brokers, f"no broker {node}")
+
     def grow(self, topic, count):
         def has_grown(admin):
             if len(admin.list_topics(topic, _REQUEST_S).topics[topic].partitions) < count:

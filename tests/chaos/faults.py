@@ -30,6 +30,15 @@ def _to_a_broker(impair):
     return Kind("broker", fault)
 
 
+@contextlib.contextmanager
+def _kill_broker(installation, number):
+    """Were it back before the controller has dropped it, Kafka could tear a transaction: see docs/availability.md."""
+    with installation.brokers.members[number - 1].killed():
+        yield
+        installation.brokers.await_absence(number)
+    installation.brokers.await_health()
+
+
 def _to_an_agent(impair):
     return Kind("agent", lambda installation, number: impair(installation.agents[number - 1]))
 
@@ -85,7 +94,7 @@ NETWORK_KINDS = {
     "isolate-broker": Kind("broker", _isolate_broker),
 }
 KINDS = NETWORK_KINDS | {
-    "kill-broker": _to_a_broker(Member.killed),
+    "kill-broker": Kind("broker", _kill_broker),
     "freeze-broker": _to_a_broker(Member.frozen),
     "restart-broker": _to_a_broker(Member.stopped),
     "kill-agent": _to_an_agent(Member.killed),
