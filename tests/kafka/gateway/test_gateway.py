@@ -203,6 +203,7 @@ def test_with_history_down_live_tasks_work_and_with_kafka_down_nothing_succeeds(
         tab = open_tab(start_gateway(stage)[1])  # Only a gateway's first request after the stop is in doubt.
         tab.open("/new")
         tab.press("Create")
+        tab.sees("Created.")
         tab.open("/new")
         tab.fill(task_id="typed")
         broker.stop(grace_s=0)
