@@ -3,13 +3,13 @@
 import threading
 import time
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, cast
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, Message, TopicPartition
 
 from dueline._kafka.clients import CONNECT_TIMEOUT_S
 from dueline._kafka.failures import failure_of
-from dueline_topics.messages import TRACEPARENT, is_traceparent
+from dueline_topics.messages import SERIAL, TRACEPARENT, is_traceparent
 
 _MESSAGES_PER_CONSUME: Final = 64
 
@@ -83,13 +83,14 @@ def at_end(consumer: Consumer, topic: str, numbers: Iterable[int]) -> list[Topic
     return asked
 
 
-def traceparent_of(message: Message) -> bytes | None:
+def headers_of(message: Message) -> tuple[bytes | None, bytes | None]:
+    """Its traceparent, if that is valid, and its serial."""
     try:
-        headers = message.headers()
+        pairs = message.headers()
     except (UnicodeDecodeError, SystemError):
-        return None  # Some header's name is not UTF-8, which makes them all unreadable.
-    if headers:
-        for name, value in dict(headers).items():
-            if name == TRACEPARENT and isinstance(value, bytes) and is_traceparent(value):
-                return value
-    return None
+        pairs = None  # Some header's name is not UTF-8, which makes them all unreadable.
+    if not pairs:
+        return None, None
+    headers = cast("dict[str, bytes | None]", dict(pairs))
+    traceparent = headers.get(TRACEPARENT)
+    return traceparent if traceparent and is_traceparent(traceparent) else None, headers.get(SERIAL)

@@ -64,6 +64,7 @@ class SchedulerMetrics:
 
     def __init__(self) -> None:
         self.commands = Counter("dueline_commands", "Commands that were applied or refused.", ["type", "outcome"])
+        self.copies = Counter("dueline_copied_commands", "Records that a producer stored again, and were passed over.")
         self.forwarded = Counter("dueline_forwarded_commands", "Commands that were sent on to another partition.")
         self.events = Counter("dueline_events", "Changes to tasks and runs.", ["queue", "type"])
         self.attempts = Counter("dueline_attempts", "Attempts that ended.", ["queue", "outcome"])

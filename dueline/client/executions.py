@@ -8,7 +8,7 @@ from typing import Final
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from msgspec import DecodeError, json
 
-from dueline._kafka import CONNECT_TIMEOUT_S, KafkaClients, MembershipWatch, close_consumer, denial, traceparent_of
+from dueline._kafka import CONNECT_TIMEOUT_S, KafkaClients, MembershipWatch, close_consumer, denial, headers_of
 from dueline.client.encoding import limit_s, queue_name
 from dueline.errors import InvalidCommand
 from dueline.settings import Settings
@@ -82,7 +82,8 @@ class ExecutionReader:
             where = f"{self._topic}, partition {message.partition()}, offset {message.offset()}"
             log.warning("Skipped a record that is no execution at %s: %s", where, cause)
             return None
-        if traceparent := traceparent_of(message):
+        traceparent, _ = headers_of(message)
+        if traceparent:
             execution.traceparent = traceparent.decode()
         return execution
 

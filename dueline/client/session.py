@@ -20,7 +20,7 @@ from dueline.client.call import Call, acknowledgement, new_future
 from dueline.errors import NoAnswer, NotStored, OutcomeUnknown, Unreachable
 from dueline.settings import Settings
 from dueline_topics import Command, Reply
-from dueline_topics.messages import TRACEPARENT, Envelope, Private
+from dueline_topics.messages import SERIAL, TRACEPARENT, Envelope, Private, new_serials
 
 Sendable = Command | Private
 
@@ -46,6 +46,7 @@ class Session:
         self._calls: dict[int, Call] = {}
         self._users: set[object] = set()
         self._numbers = itertools.count()
+        self._serials = new_serials()
         self._producer: Producer | None = None
         self._retired_s: float | None = None
         self._successor: Session | None = None
@@ -99,13 +100,14 @@ class Session:
                 call.on_delivery(error)
 
         topic = self._settings.names.commands
-        headers: dict[str, str | bytes | None] | None = {TRACEPARENT: traceparent} if traceparent else None
+        headers: dict[str, str | bytes | None] = {TRACEPARENT: traceparent} if traceparent else {}
         for index, command in enumerate(commands):
             if wait and isinstance(command, Envelope):
                 command.reply_to, command.command_id = self._reply_to, f"{number}.{index}"
             # Without a task to go by, a command goes to the given partition, or else to the first.
             task_id = getattr(command, "task_id", None)
             key, where = (task_id.encode(), -1) if task_id else (None, partition or 0)
+            headers[SERIAL] = next(self._serials)  # Even an idempotent producer may store a record twice.
             try:
                 producer.produce(topic, json.encode(command), key, where, on_delivery, headers=headers)
             except BufferError:

@@ -23,6 +23,7 @@ class Record(Struct, gc=False):
     value: bytes | None
     key: bytes | None = None
     traceparent: bytes | None = None
+    serial: bytes | None = None
 
     def unique_id(self) -> str:
         """It stays unique when a task moves to another partition."""

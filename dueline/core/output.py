@@ -48,6 +48,8 @@ class CycleOutput:
     tally: Tally = field(default_factory=Counter)
     outcomes: defaultdict[tuple[type[Struct], str], int] = field(default_factory=lambda: defaultdict(int))
     """Commands by their type, and by `ok` or their refusal's code."""
+    copies: int = 0
+    """Records that were passed over, because their producer had stored them before."""
     forwarded: int = 0
     misrouted: int = 0
     """Of those, how many came by a partitioner that fits neither this layout nor the one before."""

@@ -22,6 +22,7 @@ from dueline.core.relays import Relays
 from dueline.core.reports import Reporter
 from dueline.core.resize import LayoutController, Migration, Router
 from dueline.core.schedules import ScheduleChanges, ScheduleRuns
+from dueline.core.serials import Serials
 from dueline.core.staffing import Staffing
 from dueline.core.state import CHECKPOINT, Checkpoint, QueueStates, encode
 from dueline.core.tasks import Replica, TaskWriter
@@ -112,6 +113,7 @@ class Partition:
         self._router = Router(number, self._migration, commands, self._controller, output)
         self._declared = DeclaredSchedules(apps, writer, admission, changes, self._router, output, policy)
         self._relays = Relays(store, self._router, output, policy)
+        self._serials = Serials(store)
         self._firing = Firing(store, writer, flow, emitter, granter, leases, holder, runs, self._router, output, budget)
         staffing = Staffing(store, credits, flow, apps)
         self._reporter = Reporter(
@@ -137,6 +139,7 @@ class Partition:
         self._migration.departures.walk()
         self._continue_poll()
         self._apply_inbox()
+        self._serials.end_cycle(self._credits.now_ms)
         self._credits.forget_silent()
         if self._has_caught_up():
             self._credits.listening_since_ms = self._credits.listening_since_ms or self._credits.now_ms or None
@@ -268,6 +271,9 @@ class Partition:
         self._credits.now_ms = record.appended_ms
         if not self._manual_clock:
             state.now_ms = record.appended_ms
+        if record.serial and self._serials.is_copy(record.serial):
+            self._output.copies += 1
+            return 1
         message = parse(record.value, self._manual_clock)
         if isinstance(message, _TaskCommand):
             self._router.route(message, record, state.now_ms)

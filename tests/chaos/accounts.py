@@ -8,7 +8,7 @@ from tests.chaos.history import Call, Note, Record
 
 @dataclass
 class Entry:
-    """One call, with each copy of its command in Kafka and each reply there. There should be one of each."""
+    """One call, with each copy of its command in Kafka and each reply there. There should be one reply."""
 
     call: Call
     stored: list[Record]

@@ -38,7 +38,7 @@ def _commands_are_applied_once(account):
             yield LOST, f"its {kind} was acknowledged, and is not in Kafka"
         if entry.stored and not entry.replies:
             yield LOST, f"its {kind} is in Kafka, and has no reply"
-        if len(entry.stored) > 1 or len(entry.replies) > 1:
+        if len(entry.replies) > 1:
             yield DOUBLED, f"its {kind} was stored {len(entry.stored)} times and has {len(entry.replies)} replies"
 
 

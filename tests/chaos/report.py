@@ -30,6 +30,8 @@ def report(history, violations, faults, incidents):
 def _totals(history):
     outcomes = Counter(call.outcome for call in history.calls)
     yield f"Submitted {len(history.calls):,} commands: {_listed(outcomes)}"
+    asked = [each.value for each in history.commands if "reply_to" in each.value]
+    yield f"Kafka has {len(asked) - len({(each['reply_to'], each['command_id']) for each in asked}):,} further copies"
     yield f"Accepted {accepted_share(history.calls):.3%}; the goal is {ACCEPTED_SHARE_MIN:.2%}"
     refusals = Counter(call.reply["error"]["code"] for call in history.calls if call.reply and not call.reply["ok"])
     yield f"Refused: {_listed(refusals)}"

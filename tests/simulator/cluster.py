@@ -77,14 +77,14 @@ class Cluster:
             if self.now_ms - transaction.began_ms > TRANSACTION_TIMEOUT_MS:
                 self.fence(agent)
 
-    def produce(self, number, value, key=None):
+    def produce(self, number, value, key=None, serial=None):
         """Appends a command outside any transaction."""
-        return self.append(self.names.commands, number, key, value)
+        return self.append(self.names.commands, number, key, value, serial=serial)
 
     def announce(self, value):
         self.presences.append(Record(0, len(self.presences.entries), self.now_ms, value))
 
-    def append(self, topic, number, key, value, traceparent=None, transaction=None):
+    def append(self, topic, number, key, value, traceparent=None, transaction=None, serial=None):
         if transaction:
             transaction.records.append((topic, number, key, value))
         if topic not in self.logs:
@@ -92,7 +92,7 @@ class Cluster:
         log, stamp_ms = self.logs[topic][number], self.now_ms + self.skews_ms[number]
         if topic == self.names.commands:
             self.latest_stamps_ms[number] = max(self.latest_stamps_ms[number], stamp_ms)
-        log.append(record := Record(number, len(log.entries), stamp_ms, value, key, traceparent), transaction)
+        log.append(record := Record(number, len(log.entries), stamp_ms, value, key, traceparent, serial), transaction)
         return record
 
     def fence(self, agent):

@@ -21,6 +21,7 @@ from dueline.core.resize.migration import Migration
 from dueline.core.resize.routing import Router
 from dueline.core.schedules.runs import ScheduleRuns
 from dueline.core.schedules.timetable import Timetable
+from dueline.core.serials import Serials
 from dueline.core.tasks import Replica, TaskStore
 from dueline.core.tasks.writer import TaskWriter
 from dueline.worker.leasing import Outbox, Supply
@@ -155,6 +156,9 @@ SABOTAGES = {
     "a retry revives followers": (Dependencies.on_outcome, " or self._find(note, FAILED)", ""),
     "followers are forgotten with their task": (Consequences.on_forgotten, "self.followers.forget(row)", "pass"),
     "each failure has a task of its own": (Failures.report, ", ended.revision]", "]"),
+    "a copy is passed over": (Serials.is_copy, "bits | bit", "bits"),
+    "a record that was overtaken is no copy": (Serials.is_copy, "bool(bits & bit)", "bits >= bit"),
+    "serials are forgotten": (Serials._sweep, "self._store.write(key, None)", "pass"),
     "a request during a run is kept": (Debouncing.keep, "self.writer.save(key, live, tied(", "(key, live, tied("),
 }
 

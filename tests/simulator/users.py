@@ -26,13 +26,17 @@ GARBAGE = (
 
 
 class Producer:
-    """It notices new partitions after a while. With CRC32 it sends most commands to the wrong one."""
+    """It notices new partitions after a while. With CRC32 it sends most commands to the wrong one.
+
+    It stores some records again. Its serials are out of order, as those of records that overtake each other are.
+    """
 
     def __init__(self, world, name, is_murmur2):
         self.name, self.is_murmur2 = name, is_murmur2
         self.size = world.cluster.size
         self._world = world
         self._refresh_at_ms = world.cluster.now_ms
+        self._stored = []
 
     def on_growth(self):
         now_ms = self._world.cluster.now_ms
@@ -51,9 +55,14 @@ class Producer:
         return self.send_to(number, kind, **fields)
 
     def send_to(self, number, kind, **fields):
-        oracle = self._world.oracle
+        world, oracle, stored = self._world, self._world.oracle, self._stored
+        if world.happens(0.05):
+            for each in stored[-3:]:
+                world.cluster.produce(each.partition, each.value, serial=each.serial)
         command = {"type": kind, **fields, "reply_to": "oracle", "command_id": str(len(oracle.sent))}
-        return oracle.on_sent(self, command, self._world.cluster.produce(number, json.encode(command)))
+        serial = b"%016x:%d" % (zlib.crc32(self.name.encode()), 50 * (len(stored) ^ 1))
+        stored.append(world.cluster.produce(number, json.encode(command), serial=serial))
+        return oracle.on_sent(self, command, stored[-1])
 
     def _refresh(self):
         if self._world.cluster.now_ms >= self._refresh_at_ms:

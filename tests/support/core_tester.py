@@ -35,6 +35,7 @@ class Published:
     notified_lanes: list = field(default_factory=list)
     rows: list = field(default_factory=list)
     misrouted: int = 0
+    copies: int = 0
     cycles: int = 0
 
     @property
@@ -91,9 +92,9 @@ class CoreTester:
         self.partition = self.driver.partition
         self._seek(checkpoint.next_offset)
 
-    def append(self, command, at=T, key=None, traceparent=None):
+    def append(self, command, at=T, key=None, traceparent=None, serial=None):
         value = command if command is None or isinstance(command, bytes) else msgspec.json.encode(command)
-        record = Record(self._number, len(self.log), at, value, key, traceparent)
+        record = Record(self._number, len(self.log), at, value, key, traceparent, serial)
         self.log.append(record)
         self.partition.receive([record])
 
@@ -111,6 +112,7 @@ class CoreTester:
             published.notified_lanes += output.lanes_to_notify
             published.rows += output.rows.items()
             published.misrouted += output.misrouted
+            published.copies += output.copies
             published.messages += output.to_partitions
             for _, message, key, traceparent in output.to_partitions if self._hears_itself else ():
                 self.append(message, self.partition.now_ms, key, traceparent)

@@ -20,6 +20,9 @@ RESULT_BYTES_MAX: Final = 64 * KIB
 ERROR_BYTES_MAX: Final = 8 * KIB
 LOGS_BYTES_MAX: Final = 64 * KIB
 
+# A record is known for a copy for at least so long after the first.
+SERIALS_KEPT_MS: Final = 3_600_000
+
 LEASE_MS_MIN: Final = 100
 WINDOW_MAX: Final = 10_000
 UPDATE_COMMANDS_MAX: Final = 1_000

@@ -23,7 +23,7 @@ from dueline.core.state.keys import (
     tenant_of,
 )
 from dueline.core.state.queues import QueueStates
-from dueline.core.state.records import Checkpoint, Lease, Parked, ParkingQueue, RelayMark, Resize, StoredApp
+from dueline.core.state.records import Checkpoint, Lease, Parked, ParkingQueue, RelayMark, Resize, SerialPage, StoredApp
 from dueline.core.state.retention import RetentionIndex
 from dueline.core.state.rows import (
     RETRY_DEFAULT,
@@ -51,6 +51,7 @@ from dueline.core.state.table import (
     PARKED,
     RELAYS,
     SCRATCH,
+    SERIALS,
     SIDE_ROWS,
     TASKS,
     VACANCY_COUNT,
@@ -77,6 +78,7 @@ __all__ = [
     "RELAYS",
     "RETRY_DEFAULT",
     "SCRATCH",
+    "SERIALS",
     "SIDE_ROWS",
     "SOURCES",
     "TASKS",
@@ -107,6 +109,7 @@ __all__ = [
     "Row",
     "ScheduleRow",
     "ScheduleSpec",
+    "SerialPage",
     "StoredApp",
     "Table",
     "Ties",

@@ -8,11 +8,11 @@ from typing import Final, TypeVar, final
 from msgspec import Raw, Struct, ValidationError, msgpack
 
 from dueline.core.state.format_1 import RowV1
-from dueline.core.state.records import FORMAT, Checkpoint, Lease, Parked, RelayMark, StoredApp
+from dueline.core.state.records import FORMAT, Checkpoint, Lease, Parked, RelayMark, SerialPage, StoredApp
 from dueline.core.state.rows import Row
 from dueline.core.state.side_rows import SideRow
 
-R = TypeVar("R", Lease, Parked, Checkpoint, StoredApp, RelayMark)
+R = TypeVar("R", Lease, Parked, Checkpoint, StoredApp, RelayMark, SerialPage)
 
 
 class NewerFormat(Exception):
@@ -65,7 +65,7 @@ def decode_side_row(value: bytes) -> SideRow:
         raise
 
 
-def encode(record: Lease | Parked | Checkpoint | StoredApp | RelayMark) -> bytes:
+def encode(record: Lease | Parked | Checkpoint | StoredApp | RelayMark | SerialPage) -> bytes:
     return _encode(record)
 
 

@@ -33,6 +33,13 @@ class RelayMark(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
     at_ms: int
 
 
+class SerialPage(Struct, array_like=True, frozen=True, gc=False, tag=FORMAT):
+    """Which of 1,024 serials of one producer have been seen. The lowest bit of the last byte is the first."""
+
+    used_at: int
+    bits: bytes
+
+
 class QueueState(Struct, array_like=True):
     """How a queue stands in one partition."""
 

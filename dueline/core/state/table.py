@@ -6,7 +6,7 @@ from typing import Final, Protocol
 Writes = dict[bytes, bytes | None]
 """New values by key. None deletes."""
 
-# The first byte of a key says what it holds. Only the first eight kinds go to the changelog.
+# The first byte of a key says what it holds. Only the first nine kinds go to the changelog.
 CHECKPOINT: Final = b"c"
 TASKS: Final = b"t"
 PAYLOADS: Final = b"b"
@@ -14,6 +14,7 @@ LEASES: Final = b"l"
 PARKED: Final = b"p"
 APPS: Final = b"a"
 RELAYS: Final = b"r"
+SERIALS: Final = b"q"
 SIDE_ROWS: Final = b"k"
 DUE_INDEX: Final = b"d"
 DEADLINE_INDEX: Final = b"e"

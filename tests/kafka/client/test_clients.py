@@ -66,6 +66,24 @@ def test_a_tasks_life(stage, connect):
     assert client.wait("unknown") is None
 
 
+def test_commands_that_are_stored_twice_are_applied_once_also_by_a_new_owner(stage):
+    agent, client = stage.init().start_agent(), stage.client
+    client.schedule("once", wait=False, traceparent=TRACEPARENT)
+    client.submit([{"type": "schedule", "task_id": "yearly", "cron": "0 0 1 1 *"}])
+    client.trigger("yearly")
+    stage.await_executions(2)
+    sent = [each for each in stage.messages(stage.names.commands) if each.key() in (b"once", b"yearly")]
+    agent.kill()
+    for each in sent:
+        stage.producer.produce(each.topic(), each.value(), each.key(), headers=each.headers())
+    assert (len(sent), stage.producer.flush(60)) == (3, 0)
+    stage.start_agent("empty folder")
+    client.schedule("last", delay=0.5)
+    stage.await_executions(3)
+    assert sorted(each["task_id"] for each in stage.values(stage.names.executions())) == ["last", "once", "yearly"]
+    assert stage.values(stage.names.rejected) == []
+
+
 def test_submit_answers_each_command_in_order(stage, connect):
     stage.init().start_agent()
     commands = [

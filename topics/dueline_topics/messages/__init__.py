@@ -104,6 +104,7 @@ from dueline_topics.messages.relaying import RelayBatch, Relayed
 from dueline_topics.messages.reports import DeclaredHandler, QueueReport, Report, WorkerReport
 from dueline_topics.messages.results import ResultPage, decode_result, not_kept, why_not_kept
 from dueline_topics.messages.retry import Retry
+from dueline_topics.messages.serials import SERIAL, new_serials, parse_serial
 from dueline_topics.messages.targets import (
     HEADER_NAME,
     HIDDEN,
@@ -137,6 +138,7 @@ __all__ = [
     "NO_PAYLOAD",
     "REFRESH_MS",
     "SCHEDULE_OPTIONS",
+    "SERIAL",
     "SUCCESSFUL",
     "TRACEPARENT",
     "TRIGGER_FIELDS",
@@ -244,10 +246,12 @@ __all__ = [
     "in_records",
     "is_traceparent",
     "leaves",
+    "new_serials",
     "not_kept",
     "notes",
     "one_of",
     "parse_limit",
+    "parse_serial",
     "rule_of",
     "short_name",
     "structs_in",

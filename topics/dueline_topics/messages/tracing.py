@@ -1,4 +1,4 @@
-"""The one header that travels with a task."""
+"""The header that travels with a task."""
 
 import re
 from typing import Final

@@ -7,7 +7,7 @@ from typing import Final
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from dueline._kafka import KafkaClients, close_consumer, denial, take_messages, traceparent_of
+from dueline._kafka import KafkaClients, close_consumer, denial, headers_of, take_messages
 from dueline.core import Gap, Record
 from dueline_agents.scheduler.ports import Fetched, FetchedRows
 
@@ -73,11 +73,9 @@ class ConfluentReader(_AssignedConsumer):
         for message in messages:
             offset = message.offset() or 0
             if (error := message.error()) is None:
-                append(
-                    Record(
-                        number, offset, message.timestamp()[1], message.value(), message.key(), traceparent_of(message)
-                    )
-                )
+                traceparent, serial = headers_of(message)
+                at_ms = message.timestamp()[1]
+                append(Record(number, offset, at_ms, message.value(), message.key(), traceparent, serial))
             elif error.code() == KafkaError._PARTITION_EOF:
                 append(Gap(offset))
             elif error.code() == KafkaError._BAD_COMPRESSION:

@@ -36,6 +36,7 @@ class MetricsRecorder:
         metrics = self._metrics
         for (kind, verdict), count in output.outcomes.items():
             metrics.commands.labels(kind.__struct_config__.tag or "unreadable", verdict).inc(count)
+        metrics.copies.inc(output.copies)
         metrics.forwarded.inc(output.forwarded)
         for (name, change, state, outcome), count in output.tally.items():
             metrics.events.labels(queue := self._label(name), change).inc(count)
