@@ -4,6 +4,7 @@ import os
 import random
 
 from benchmarks.rig import DAY_MS, after_intake_ms, now_ms, resident_mib, schedule_command, spread, steady
+from dueline_topics.messages import new_serials
 
 
 def _in_and_out(rig, count=200_000, fields=dict, **slowest):
@@ -23,6 +24,11 @@ def _in_and_out(rig, count=200_000, fields=dict, **slowest):
 def plain(rig):
     rig.start_agent()
     return _in_and_out(rig)
+
+
+def with_serials(rig):
+    rig.serials = new_serials()
+    return plain(rig)
 
 
 def medium_payloads(rig):
@@ -88,4 +94,4 @@ def soak(rig, rate=2_000, minutes=25, parts=5):
     return figures
 
 
-SCENARIOS = (plain, medium_payloads, many_partitions, many_tenants, two_agents, large_table, soak)
+SCENARIOS = (plain, with_serials, medium_payloads, many_partitions, many_tenants, two_agents, large_table, soak)

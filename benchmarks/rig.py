@@ -20,6 +20,7 @@ from dueline_agents.admin.cluster import Cluster
 from dueline_agents.admin.overview import Inspector
 from dueline_agents.admin.provisioning import provision
 from dueline_topics import partition_of
+from dueline_topics.messages import SERIAL
 from tests.support.processes import DUELINE, Server, eventually
 
 PARTITIONS = 4
@@ -54,6 +55,8 @@ class Rig(contextlib.ExitStack):
         """`broker` is the `ProxiedBroker` at that address, for the scenarios that need its process or its proxy."""
         super().__init__()
         self.broker = broker
+        self.serials = None
+        """If set, each command that is produced gets the next."""
         self.settings = Settings(brokers=brokers, namespace=f"bench-{uuid.uuid4().hex[:8]}")
         self.folder = folder / self.settings.namespace
         self.folder.mkdir()
@@ -153,9 +156,12 @@ class Rig(contextlib.ExitStack):
         self.produce_records(records(commands))
 
     def produce_records(self, values_and_keys):
-        produce, topic = self._producer.produce, self._topic
+        produce, topic, serials = self._producer.produce, self._topic, self.serials
         for number, (value, key) in enumerate(values_and_keys):
-            produce(topic, value, key)
+            if serials:
+                produce(topic, value, key, headers={SERIAL: next(serials)})
+            else:
+                produce(topic, value, key)
             if not number % 1_000:
                 self._producer.poll(0)
                 while len(self._producer) > 50_000:
