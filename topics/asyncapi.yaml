@@ -8,7 +8,8 @@ defaultContentType: application/json
 channels:
   commands:
     address: '{namespace}.commands'
-    description: Keyed by task id, and partitioned by murmur2.
+    description: Keyed by task id, and partitioned by murmur2. Send the header dueline-serial
+      with each.
     parameters:
       namespace:
         default: dueline

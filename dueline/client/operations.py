@@ -90,16 +90,17 @@ def cancel(
     task_id: str,
     *,
     interrupt: bool = False,
+    run_id: str | None = None,
     tenant: str | None = None,
     wait: bool = True,
     transaction: object = None,
 ) -> Steps[Reply]:
-    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop."""
-    return (
-        yield from ask(
-            link, {"type": "cancel", "task_id": task_id, "interrupt": interrupt, "tenant": tenant}, wait, transaction
-        )
-    )
+    """Call off a waiting task or a schedule. A running task is refused, unless `interrupt` tells it to stop.
+
+    With the `run_id` of a schedule's open run, it ends that run alone. With a task's, it spares a later task.
+    """
+    fields = {"type": "cancel", "task_id": task_id, "interrupt": interrupt, "run_id": run_id, "tenant": tenant}
+    return (yield from ask(link, fields, wait, transaction))
 
 
 def retry(

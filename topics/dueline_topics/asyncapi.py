@@ -34,7 +34,11 @@ def document() -> dict[str, Any]:
     names = Names("{namespace}")
     commands = [kind.__struct_config__.tag for kind in get_args(Command)]
     channels = {
-        "commands": _channel(names.commands, "Keyed by task id, and partitioned by murmur2.", *commands),
+        "commands": _channel(
+            names.commands,
+            "Keyed by task id, and partitioned by murmur2. Send the header dueline-serial with each.",
+            *commands,
+        ),
         "executions": _channel(names.executions(), "The default queue. Keyed by task id.", "execution"),
         "queue": _channel(names.executions("{queue}"), "Any other queue. Keyed by task id.", "execution"),
         "offers": _channel(names.offers("{queue}"), "Tasks with a target. Keyed by task id.", "offer"),

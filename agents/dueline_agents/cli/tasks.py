@@ -76,12 +76,15 @@ def reschedule(**flags: Any) -> None:
 
 @click.command()
 @click.option("--interrupt", is_flag=True, help="Ask a running task to stop.")
+@click.option("--run-id", help="Only this open run of a schedule, which goes on.")
 @_of_some_or_all
 def cancel(**flags: Any) -> None:
     """Cancel tasks that are not running, or schedules.
 
     An ID of - reads ids from standard input, one a line.
     """
+    if flags["run_id"] is not None and (flags["is_bulk"] or flags["from_json"]):
+        raise click.UsageError("--run-id goes with neither --all nor --from-json")
     if not act_if_bulk("cancel", flags):
         _run(type="cancel", **flags)
 
@@ -148,6 +151,8 @@ def _run(settings: Settings, task_ids: tuple[str, ...], as_json: bool, from_json
             print_line(f"{task.task_id}: triggered, as the run {reply.run_id}")
         elif reply and "after" in fields and not (as_json or reply.repeated):
             print_line(f"{task.task_id}: pending, until the tasks before it have ended")
+        elif reply and "run_id" in fields and not as_json:
+            print_line(f"{task.task_id}, run {reply.run_id}: {reply.state}")
         else:
             show_reply(task.task_id, reply, as_json)
     if not all(replies):

@@ -99,7 +99,7 @@ class TaskCommands:
             case Get():
                 return self.views.get(row, command, now_ms)
             case _ if command.run_id not in (None, row.run_id):
-                return Refusal(Code.NOT_FOUND, f"that task has ended, and another has the id {command.task_id!r} now")
+                return _not_that_task(row, command.run_id)
             case Results():
                 return self.views.results(row, command)
             case Reschedule() if execute_at(command, at_ms) > TIME_MAX_MS:
@@ -170,6 +170,14 @@ class TaskCommands:
                 return self.schedules.trigger(key, row, origin.unique_id(), now_ms)
             case _:
                 return Refusal(Code.INVALID, f"task {row.task_id!r} is recurring; run it again with `trigger`")
+
+
+def _not_that_task(row: Row, run_id: str | None) -> Refusal:
+    if type(row) is not ScheduleRow:
+        return Refusal(Code.NOT_FOUND, f"that task has ended, and another has the id {row.task_id!r} now")
+    if run_id in row.open_runs:
+        return Refusal(Code.INVALID, "only `cancel` can name one run of a schedule")
+    return Refusal(Code.NOT_FOUND, f"that run has ended, or else another task has the id {row.task_id!r} now")
 
 
 def _priority(row: Row, command: Reschedule) -> int:

@@ -98,6 +98,19 @@ def test_lists_take_several_states_keep_digits_and_feed_retry_for_any_tenant(sta
     assert "another has the id" in stage.cli("cancel", "--from-json", "-", stdin=earlier).stderr
 
 
+def test_one_run_is_canceled_and_its_schedule_goes_on(stage):
+    client = stage.client
+    stage.init().start_agent()
+    client.schedule("sync", every=3_600, overlap="allow", handler="nobody")
+    first, second, third = (client.trigger("sync").run_id for _ in range(3))
+    assert stage.cli("cancel", "sync", "--run-id", first).stdout == f"sync, run {first}: canceled\n"
+    assert client.cancel("sync", run_id=second).state == "canceled"
+    assert "`run_id` must be" in stage.cli("cancel", "sync", "--run-id", "").stderr
+    assert "neither --all" in stage.cli("cancel", "--all", "--yes", "--run-id", third).stderr
+    task = client.get("sync")
+    assert (task.state, [each.run_id for each in task.open_runs]) == ("pending", [third])
+
+
 def test_tail_follows_rejections_keeps_their_text_harmless_and_stops_cleanly(stage):
     stage.init()
     tail = stage.serve([*DUELINE, "tail", "rejected", *stage.flags]).await_log("no scheduler agent is running")

@@ -371,7 +371,9 @@ def test_a_cancel_that_names_an_open_run_leaves_the_schedule_and_its_other_runs(
     lease = running(core, overlap="allow")
     waiting, spared = (core.tick(T + at).executions[-1] for at in (20_000, 30_000))
     assert core.ask("cancel", "s", T + 31_000, run_id=waiting["run_id"])["state"] == "canceled"
-    assert core.ask("cancel", "s", T + 31_000, run_id=waiting["run_id"])["error"]["code"] == "not_found"
+    again = core.ask("cancel", "s", T + 31_000, run_id=waiting["run_id"])["error"]
+    assert (again["code"], again["message"].startswith("that run has ended")) == ("not_found", True)
+    assert core.ask("pause", "s", T + 31_000, run_id=spared["run_id"])["error"]["code"] == "invalid"
     assert core.ask("cancel", "s", T + 31_000, run_id=lease["run_id"])["error"]["code"] == "already_running"
     assert core.ask("cancel", "s", T + 31_000, run_id=lease["run_id"], interrupt=True)["state"] == "running"
     assert core.ask("heartbeat", "s", T + 31_000, **lease)["stop"]

@@ -19,6 +19,7 @@ from dueline_topics.validation.parsing import parse
         (TasksQuery, b"state=failed&state=lost", "`state[1]` must be 'pending', "),
         (TasksQuery, b"limt=5", "unknown field `limt`"),
         (CancelQuery, b"interrupt=perhaps", "`interrupt` must be true or false"),
+        (CancelQuery, b"tenant=&run_id=", "`run_id` is empty"),
     ],
 )
 def test_a_wrong_query(kind, query, cause):

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from msgspec import json, structs
 
-from dueline_agents.gateway.http import Route, problems, views
+from dueline_agents.gateway.http import Route, problems, queries, views
 from dueline_topics.messages import Name, TaskId
 
 _ANY_ROUTES_PROBLEMS: Final = (400, 401, 403, 404, 413, 429, 503)
@@ -74,10 +74,7 @@ def _operation(route: Route, schemas: _Schemas, has_keys: bool) -> dict[str, Any
             {"name": name, "in": "path", "required": True, "schema": schemas.of(_IN_PATH[name])}
             for name in re.findall(r"{(\w+)}", route.path)
         ),
-        *(
-            {"name": each.name, "in": "query", "schema": _or_empty(schemas.of(_when_given(each.type)))}
-            for each in structs.fields(route.query)
-        ),
+        *(_in_query(route, each, schemas) for each in structs.fields(route.query)),
         *(
             {"name": name, "in": "header", "description": text, "schema": {"type": "string"}}
             for name, text in route.headers.items()
@@ -104,8 +101,11 @@ def _when_given(kind: Any) -> Any:
     return kind.__args__[0] if type(None) in getattr(kind, "__args__", ()) else kind
 
 
-def _or_empty(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"anyOf": [schema, {"const": ""}]}
+def _in_query(route: Route, field: structs.FieldInfo, schemas: _Schemas) -> dict[str, Any]:
+    schema = schemas.of(_when_given(field.type))
+    if queries.may_be_empty(route.query, field.name):
+        schema = {"anyOf": [schema, {"const": ""}]}
+    return {"name": field.name, "in": "query", "schema": schema}
 
 
 def _response(status: int, media_type: str, schema: dict[str, Any]) -> dict[str, Any]:

@@ -141,8 +141,13 @@ class RejectedQuery(PageQuery):
     task_id: TaskId | None = None
 
 
+def may_be_empty(kind: type[Struct], name: str) -> bool:
+    """An empty parameter counts as left out, unless that would widen a change."""
+    return not (issubclass(kind, BulkQuery) or (issubclass(kind, ChangeQuery) and name == "run_id"))
+
+
 def read_query(text: bytes, kind: type[Q], what: str = "query", *, is_typed: bool = False) -> Q:
-    """An empty parameter counts as left out, unless that would widen a change. A form is spelled as a query is.
+    """A form is spelled as a query is.
 
     A page's address `is_typed` or pasted, so spaces around a filter and parameters of other sites do not count.
     """
@@ -155,7 +160,7 @@ def read_query(text: bytes, kind: type[Q], what: str = "query", *, is_typed: boo
         pairs = [
             (name, value.strip() if name in (*_FILTERS, "tenant") else value) for name, value in known if value.strip()
         ]
-    if issubclass(kind, BulkQuery) and (empty := [name for name, value in pairs if not value]):
+    if empty := [name for name, value in pairs if not value and not may_be_empty(kind, name)]:
         raise Problem(Code.INVALID, f"in the {what}: `{empty[0][:50]}` is empty; give it a value, or leave it out")
     given: dict[str, Any] = {}
     for name, value in filter(itemgetter(1), pairs):
