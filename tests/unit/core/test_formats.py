@@ -68,6 +68,16 @@ def test_format_2_opens_with_its_limits_followers_and_further_runs():
     assert (core.tick(T + MINUTE - 1).ids, core.tick(T + MINUTE).ids) == ([], ["to come", "early"])
 
 
+def test_format_2_opens_with_its_serials():
+    core = CoreTester(opened("changelog-2-serials.json"))
+
+    def is_copy(number):
+        core.append({"type": "tick"}, serial=b"0123456789abcdef:%d" % number)
+        return core.run().copies
+
+    assert list(filter(is_copy, range(1_100))) == [0, 9, 1_030]
+
+
 @pytest.mark.parametrize("source", ["changelog-1.json", "store-1.json"])
 def test_format_1_opens_whole(source):
     core = CoreTester(table := opened(source), allow_topics=["*"])
