@@ -8,6 +8,7 @@ import msgspec
 import pytest
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
+from dueline.core.state import TASKS
 from dueline_agents.scheduler.recovery.position import ChangelogPosition
 from dueline_agents.scheduler.storage.rocksdb import RocksStore, store_options
 from tests.support.processes import eventually
@@ -101,7 +102,7 @@ def test_a_compacted_changelog_restores_also_over_a_store_that_missed_its_tombst
 
     def is_compacted():
         stage.settle()  # Each transaction can close a segment, and only closed ones are cleaned.
-        return sum(message.key() != b"c" for message in stage.messages(changelog)) == len(pending)
+        return sum(message.key().startswith(TASKS) for message in stage.messages(changelog)) == len(pending)
 
     eventually(is_compacted, pause_s=0.3)
     agent.stop()
