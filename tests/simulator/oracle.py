@@ -280,11 +280,13 @@ class Oracle:
         self.layouts.on_message(partition, message)
         self._note(message, "partition {} tells {}: {}", number, partition, message)
         if isinstance(message, Pulled):
-            self._pulls.pop((partition, number), None)
+            self._pulls.pop((partition, number, message.claim.count), None)
         elif isinstance(message, Pull):
-            now_ms, last_ms = cycle.now_ms, self._pulls.get((number, partition))
+            # A repeated pull may still be unanswered when the next resize begins.
+            now_ms, pair = cycle.now_ms, (number, partition, message.claim.count)
+            last_ms = self._pulls.get(pair)
             require(last_ms is None or abs(now_ms - last_ms) >= 60_000, "resize", "two pulls are unanswered")
-            self._pulls[number, partition] = message.claim.due_by_ms
+            self._pulls[pair] = message.claim.due_by_ms
 
 
 def _brief(command):

@@ -95,6 +95,16 @@ def test_a_pull_that_the_command_topic_lost_is_sent_again():
     assert sum(isinstance(message, Pull) for message in pair.sent) == 2
 
 
+def test_a_late_answer_from_an_earlier_resize_frees_nothing():
+    pair, [task_id] = Pair(), ids_of(1, 1)
+    pair.grow()
+    pair.turn()
+    assert pair.new.send("cancel", task_id, reply_to="me").replies == []
+    for count, replies in ((1, 0), (2, 1)):
+        pair.new.append(Pulled(0, PullScope(count, 0, T), done=True), key=b"topic")
+        assert len(pair.new.run().replies) == replies
+
+
 def test_a_new_partition_learns_the_windows():
     pair = Pair()
     pair.old.append({"type": "window", "queue": "default", "size": 2})
