@@ -132,9 +132,10 @@ SABOTAGES = {
     "a crash makes a suspect": (Leases._end_attempt, "report.crashed", "False"),
     "a worker starts offers only for free slots": (
         WaitingRuns.take,
-        "> len(self._reserving):\n        if offered and free > len(self._asked) and",
-        "> 0:\n        if offered and",
+        "> len(self._reserving):\n        may_ask = free > len(self._asked) + len(self._returning)",
+        "> 0:\n        may_ask = True",
     ),
+    "a run keeps its slot until its return is stored": (WaitingRuns.take, " + len(self._returning)", ""),
     "a worker counts a lease from its grant": (Supply._on_grants, "min(now_s, record.as_of_ms / 1000)", "now_s"),
     "a worker repeats its credit": (Outbox.send, "self.owe_credit(range(count))", "pass"),
     "a ledger counts its permits": (Ledgers._serve, "held += 1", "pass"),

@@ -26,7 +26,7 @@ class Leases:
         self._on_renewed = on_renewed
         self._on_stop = on_stop
         self._held: dict[int, Lease] = {}
-        outbox.on_stored = self._on_stored
+        outbox.on_stored.append(self._on_stored)
 
     def hold(self, lease: Lease) -> None:
         lease.beat_at_s = lease.granted_at_s + lease.length_s / 4

@@ -43,8 +43,8 @@ class Outbox:
         self.address = address
         self.name = name
         self.clock = clock
-        self.on_stored: Callable[[Sequence[WorkerCommand], float], None] = lambda _commands, _sent_s: None
-        """It is told of commands that Kafka has stored, and of when they were sent."""
+        self.on_stored: list[Callable[[Sequence[WorkerCommand], float], None]] = []
+        """Each is told of commands that Kafka has stored, and of when they were sent."""
         self.activity: Callable[[float], Activity | None] = lambda _now_s: None
         self.open_at_s = 0.0
         """Nothing should be sent before this time."""
@@ -111,7 +111,8 @@ class Outbox:
         """Sending a command again is safe: a second `start` or `finish` is refused."""
         self._unstored -= len(commands)
         if error is None:
-            self.on_stored(commands, sent_s)
+            for listener in self.on_stored:
+                listener(commands, sent_s)
         elif denied := denial(error, "the command topic"):
             raise denied
         else:

@@ -68,7 +68,7 @@ class Supply:
 
     def take(self, free_slots: int, free_apart: int, now_s: float) -> tuple[list[Lease], list[Lease]]:
         """The suspects and the other runs to begin now. Suspects go first, or a stream of others would starve them."""
-        if not (self.suspects or self.suspects.asking):
+        if not (self.suspects or self.suspects.count_started()):
             return [], self.runs.take(free_slots, now_s)
         suspects = self.suspects.take(min(free_apart, free_slots - self.runs.count_started()), now_s)
         return suspects, self.runs.take(free_slots - len(suspects) - self.suspects.count_started(), now_s)

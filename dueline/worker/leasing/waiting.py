@@ -1,12 +1,14 @@
 """The runs that a worker has been granted and has not begun."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Final
 
 from dueline.worker.leasing.lease import Lease
 from dueline.worker.leasing.outbox import Outbox
 from dueline.worker.report import Report
-from dueline_topics import Reply, Start
+from dueline_topics import Finish, Reply, Start
+from dueline_topics.messages import WorkerCommand
 
 # After this long a `start` no longer keeps its slot from runs that are leased. Its partition may be failing over.
 _RESERVE_S: Final = 0.5
@@ -31,6 +33,9 @@ class WaitingRuns:
         self._asked: dict[str, Lease] = {}
         """By the `command_id` of its `start`."""
         self._reserving: set[str] = set()
+        self._returning: list[Finish] = []
+        """For runs that were won by a `start` and given back. A kill would fail them until Kafka has stored these."""
+        outbox.on_stored.append(self._on_stored)
 
     def __len__(self) -> int:
         """How many slots they need."""
@@ -43,7 +48,7 @@ class WaitingRuns:
 
     def count_started(self) -> int:
         """How many it has asked for or won by a `start`."""
-        return len(self._asked) + sum(each.asked_at_s is not None for each in self._leased)
+        return len(self._asked) + len(self._returning) + sum(each.asked_at_s is not None for each in self._leased)
 
     def add(self, lease: Lease) -> None:
         self.size_bytes += lease.size_bytes
@@ -54,7 +59,8 @@ class WaitingRuns:
         taken: list[Lease] = []
         leased, offered = self._leased, self._offered
         while (free := free_slots - len(taken)) > len(self._reserving):
-            if offered and free > len(self._asked) and not (leased and leased[0].id < offered[0].id):
+            may_ask = free > len(self._asked) + len(self._returning)
+            if offered and may_ask and not (leased and leased[0].id < offered[0].id):
                 self._ask(offered.popleft(), now_s)
             elif not leased:
                 break
@@ -116,6 +122,12 @@ class WaitingRuns:
         finish = self._given_back.as_finish(lease.grant, lease.grant.token)
         finish.reply_to = self._outbox.address
         self._outbox.add(finish, 0)
+        if lease.asked_at_s is not None:
+            self._returning.append(finish)
+
+    def _on_stored(self, commands: Sequence[WorkerCommand], _sent_s: float) -> None:
+        if self._returning:
+            self._returning = [finish for finish in self._returning if finish not in commands]
 
 
 def _is_half_over(lease: Lease, now_s: float) -> bool:

@@ -2,9 +2,12 @@
 
 from unittest.mock import Mock
 
+import pytest
+from confluent_kafka import KafkaError
+
 from dueline.worker.leasing import Supply
 from dueline.worker.leasing.credit import CreditPlan
-from dueline_topics import Reply, Start
+from dueline_topics import Finish, Reply, Start
 from dueline_topics.limits import KIB, MIB
 from dueline_topics.messages import LEFT, Backlog, CreditLost, Grants
 from tests.unit.worker.fakes import Wire, grant
@@ -68,6 +71,21 @@ def test_a_start_is_never_given_up_and_its_lease_counts_from_the_grant():
     supply.on_records([won(start, waited_ms=39_000)])
     _, [lease] = supply.take(1, 0, 40)
     assert (lease.granted_at_s, wire.commands()) == (39, [])
+
+
+@pytest.mark.parametrize("is_suspect", [False, True])
+def test_a_run_that_was_won_and_given_back_keeps_its_slot_from_offers_until_kafka_has_that(is_suspect):
+    wire, supply = supplied(grant("a", is_offer=True, is_suspect=is_suspect), grant("b", is_offer=True))
+    supply.take(1, 1, 0)
+    [start] = wire.commands()
+    wire.now_s = 20
+    supply.on_records([won(start)])
+    for delivery in (KafkaError(KafkaError._MSG_TIMED_OUT), None):
+        assert supply.take(1, 1, 20) == supply.take(1, 1, 20) == ([], [])
+        assert [(type(each), each.task_id) for each in wire.commands()] == [(Finish, "a")]
+        wire.deliveries[-1](delivery)
+    supply.take(1, 1, 20)
+    assert [(type(each), each.task_id) for each in wire.commands()] == [(Start, "b")]
 
 
 def test_runs_that_find_no_slot_soon_are_given_back():
