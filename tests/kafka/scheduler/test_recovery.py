@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from confluent_kafka import OFFSET_END, Consumer, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 
 from dueline.core.state import TASKS
 from dueline_agents.scheduler.recovery.position import ChangelogPosition
@@ -128,8 +128,16 @@ def test_aborted_rows_at_the_end_of_the_changelog_have_no_effect(stage):
 
 
 def expire(stage, topic):
-    [future] = stage.cluster.admin.delete_records([TopicPartition(topic, 0, OFFSET_END)]).values()
-    future.result()
+    """A broker reports a new `cleanup.policy` a moment before its log follows it, and refuses in between."""
+
+    def has_expired():
+        [future] = stage.cluster.admin.delete_records([TopicPartition(topic, 0, OFFSET_END)]).values()
+        error = future.exception()
+        if error and error.args[0].code() != KafkaError.POLICY_VIOLATION:
+            raise error
+        return error is None
+
+    eventually(has_expired)
 
 
 def test_a_changelog_that_is_empty_at_an_offset_above_zero(stage):
