@@ -86,6 +86,6 @@ class CreditRules:
             require(len(unbegun) <= worker.slots, "last attempts", "a kill would fail more than one a slot", unbegun)
         elif event.type in ("finished", "reaped"):
             self._unbegun[event.worker].discard(event.run_id)
-            is_certain = not self._skew_ms and self._layouts.previous == self._cluster.size
+            is_certain = not (self._skew_ms or self._layouts.has_grown)
             if event.type == "reaped" and is_certain:
                 require(not worker.trusts_lease(event), "one lease", "its handler had not been told to stop", event)

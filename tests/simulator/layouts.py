@@ -10,6 +10,7 @@ class Layouts:
         self.previous = self.count = 0
         self.informed = 0
         """How many partitions have been sent a layout."""
+        self.has_grown = False
         self._unsettled = set()
         self._hasty = set()
         self._skipped = set()
@@ -19,6 +20,7 @@ class Layouts:
 
     def on_growth(self, size, new_size):
         """A hasty growth voids what is promised of order and of cancels."""
+        self.has_grown = True
         if not self.is_settled_at(size):
             self._hasty.add(new_size)
             if size != self.count:
