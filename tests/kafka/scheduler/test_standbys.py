@@ -36,6 +36,18 @@ def test_a_standby_takes_over_with_what_it_has_already_read(stage):
     assert re.search(r"Taking over partition 0: the agent \S+ has fallen silent", second.log)
 
 
+def test_a_clean_stop_soon_after_a_death_is_not_logged_as_a_failover(stage):
+    first = stage.init(partitions=1).start_agent("a")
+    second = stage.start_agent("b", wait=False).await_log("Standing by for partition 0")
+    first.kill()
+    second.await_log("Running partition 0")
+    third = stage.start_agent("c", wait=False)
+    eventually(lambda: sorted(each.warm for each in live_agents(stage.settings)) == [[], [0]])
+    second.stop()
+    third.await_log("Running partition 0")
+    assert ("Taking over" in second.log, "Taking over" in third.log) == (True, False)
+
+
 def test_an_agent_on_a_copy_of_anothers_folder_takes_a_new_id(stage):
     first = stage.init(partitions=2).start_agent("a")
     (stage.folder / "b").mkdir()

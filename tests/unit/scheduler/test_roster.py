@@ -18,6 +18,17 @@ def test_an_agent_is_dead_once_this_one_has_shown_life_for_a_second_and_it_has_n
     assert (roster.alive(), roster.dead_holders(3), roster.dead_holders(0)) == ([], {"other"}, set())
 
 
+def test_a_failover_is_from_a_partitions_last_holder_and_not_from_one_that_died_before():
+    def silent_after(*presences):
+        records = [(ME, [0]), *[(each, [100]) for each in presences], (ME, range(200, 1_201, 200))]
+        return roster_after(*records).silent_last_holder(3)
+
+    successor, gone = Presence("successor", holds={3: 2}), Presence("successor", serial=1, has_left=True)
+    assert (silent_after(), silent_after(OTHER), silent_after(successor, OTHER)) == (None, "other", "successor")
+    assert silent_after(OTHER, successor, gone) is None
+    assert silent_after(OTHER, Presence("me", life="earlier", holds={3: 2})) is None
+
+
 def test_a_pause_of_the_broker_or_of_this_agent_kills_nobody():
     assert roster_after((ME, [0]), (OTHER, [100]), (ME, [30_000] * 20 + [30_200])).alive() == [OTHER]
 

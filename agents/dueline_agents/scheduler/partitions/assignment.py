@@ -101,20 +101,25 @@ class Assignment:
     def _settle_holds(self, held_by_others: Collection[int]) -> list[int]:
         """Returns the partitions that it has let go. It takes none that a live agent has yet to let go."""
         mine = {number for number, each in self._placements.items() if each.runner == self._name}
-        roster = self._membership.roster
         if released := sorted(self._holds.keys() - mine):
             if any(number in held_by_others for number in released):
                 log.warning("Lost %s: the other agents took this one for dead", partitions_named(released))
             else:
                 log.info("Handed over %s", partitions_named(released))
         free = mine.intersection(self._standbys.warm()).difference(held_by_others)
-        if orphans := {each: dead for each in free - self._holds.keys() if (dead := roster.dead_holders(each))}:
-            silent = ", ".join(sorted(set().union(*orphans.values())))
-            log.warning("Taking over %s: the agent %s has fallen silent", partitions_named(orphans), silent)
+        self._log_failovers(free - self._holds.keys())
         self._holds = dict.fromkeys(sorted(free), self._membership.next_offset) | {
             number: term for number, term in self._holds.items() if number in mine
         }
         return released
+
+    def _log_failovers(self, taken: set[int]) -> None:
+        orphans: dict[str, list[int]] = {}
+        for number in sorted(taken):
+            if silent := self._membership.roster.silent_last_holder(number):
+                orphans.setdefault(silent, []).append(number)
+        for silent, numbers in orphans.items():
+            log.warning("Taking over %s: the agent %s has fallen silent", partitions_named(numbers), silent)
 
     def _announce(self, copies: set[int], *, is_urgent: bool) -> None:
         follows = sorted(copies - self._holds.keys())

@@ -37,9 +37,14 @@ class Roster:
         self._is_twins_turn = False
         self._others: dict[str, _Heard] = {}
         self._echoed_ms: int | None = None
+        self._last_holds: dict[int, tuple[int, str]] = {}
+        """Each partition's highest term so far, and the agent that had it."""
 
     def hear(self, presence: Presence, appended_ms: int) -> bool:
         """Takes the log's next record. True if it is this agent's own."""
+        for number, term in presence.holds.items():
+            hold = (term, presence.agent)
+            self._last_holds[number] = max(hold, self._last_holds.get(number, hold))
         if presence.agent != self._agent:
             last = heard.presence if (heard := self._others.get(presence.agent)) else presence
             is_overtaken = last.life == presence.life and last.serial > presence.serial
@@ -64,6 +69,11 @@ class Roster:
     def dead_holders(self, number: int) -> set[str]:
         """The agents that fell silent with this partition, perhaps within a transaction."""
         return {name for name, each in self._others.items() if self._is_dead(each) and number in each.presence.holds}
+
+    def silent_last_holder(self, number: int) -> str | None:
+        """The one of `dead_holders` that no agent has succeeded yet, if there is one."""
+        _, agent = self._last_holds.get(number, (0, None))
+        return agent if agent in self.dead_holders(number) else None
 
     def _is_dead(self, heard: _Heard) -> bool:
         return heard.silent_ms >= heard.presence.failover_after_ms
