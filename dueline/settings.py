@@ -85,7 +85,8 @@ def _failover_after(value: Any) -> timedelta:
     if (duration := _duration(value)) < timedelta(milliseconds=3 * BEAT_MS):
         raise ValueError(f"it must be at least {3 * BEAT_MS}ms, since agents show life every {BEAT_MS}ms")
     if duration > timedelta(minutes=5):
-        raise ValueError("it must be at most 5m, since a dead agent's tasks wait so long; a bare number is in seconds")
+        hint = "; a bare number is in seconds" if isinstance(value, int | float) else ""
+        raise ValueError(f"it must be at most 5m, since a dead agent's tasks wait so long{hint}")
     return duration
 
 

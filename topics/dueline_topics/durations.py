@@ -54,7 +54,7 @@ def as_timedelta(duration: Duration) -> timedelta:
         return duration
     if isinstance(duration, int | float) and not isinstance(duration, bool) and abs(duration) < 1e13:
         return timedelta(seconds=duration)
-    raise ValueError(f"{duration!r} is not a duration; give a timedelta or seconds")
+    raise ValueError(f"{duration!r} is not a duration; give a number of seconds, or in Python a timedelta")
 
 
 def milliseconds(duration: Duration) -> int:
