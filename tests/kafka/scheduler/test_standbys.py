@@ -41,7 +41,8 @@ def test_a_clean_stop_soon_after_a_death_is_not_logged_as_a_failover(stage):
     second = stage.start_agent("b", wait=False).await_log("Standing by for partition 0")
     first.kill()
     second.await_log("Running partition 0")
-    third = stage.start_agent("c", wait=False)
+    third = stage.start_agent("c", wait=False).await_log("Standing by")
+    assert "Standing by for partition 0" in third.log, "it was ready before it knew that the first had died"
     eventually(lambda: sorted(each.warm for each in live_agents(stage.settings)) == [[], [0]])
     second.stop()
     third.await_log("Running partition 0")

@@ -37,6 +37,12 @@ def test_an_agent_that_joins_waits_only_for_those_that_were_heard_of_lately():
     assert [roster_after((OTHER, [0]), (ME, [at_ms])).alive() for at_ms in (5_000, 20_000)] == [[OTHER], []]
 
 
+def test_an_agent_that_joins_is_unsure_of_another_until_that_one_shows_life_or_is_dead():
+    joining = [(OTHER, [0]), (ME, [100])]
+    sequels = [(ME, [300]), (OTHER, [200]), (ME, range(300, 1_301, 200))]
+    assert [roster_after(*joining, each).is_confirmed for each in sequels] == [False, True, True]
+
+
 def test_the_beats_of_this_agents_earlier_life_count_for_nothing():
     roster = roster_after((OTHER, [0]), (Presence("me", life="earlier"), range(200, 5_000, 200)))
     assert (roster.alive(), roster.echoed_serial) == ([OTHER], None)

@@ -165,6 +165,7 @@ class Assignment:
             and me.warm == me.follows
             and self._placed_for[0] == (me.life, me.serial)
             and not self._has_warmed_up
+            and self._membership.roster.is_confirmed
         ):
             self._has_warmed_up = True
             if me.follows:

@@ -19,6 +19,7 @@ class _Heard:
 
     presence: Presence
     appended_ms: int
+    is_from_before_joining: bool
     silent_ms: int = 0
 
 
@@ -48,7 +49,8 @@ class Roster:
         if presence.agent != self._agent:
             last = heard.presence if (heard := self._others.get(presence.agent)) else presence
             is_overtaken = last.life == presence.life and last.serial > presence.serial
-            self._others[presence.agent] = _Heard(last if is_overtaken else presence, appended_ms)
+            is_early = self.echoed_serial is None
+            self._others[presence.agent] = _Heard(last if is_overtaken else presence, appended_ms, is_early)
         elif presence.life == self._life:
             self.echoed_serial = max(self.echoed_serial or 0, presence.serial)
             self._count_silence(appended_ms)
@@ -62,6 +64,11 @@ class Roster:
     def has_twin(self) -> bool:
         """Whether another process goes on beating under this agent's name."""
         return self._turns_with_twin >= _TURNS_WITH_TWIN
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether all that count as alive have shown life since this agent joined. One may have died just before."""
+        return not any(self._others[each.agent].is_from_before_joining for each in self.alive())
 
     def alive(self) -> list[Presence]:
         return [each.presence for each in self._others.values() if not (self._is_dead(each) or each.presence.has_left)]
