@@ -1,6 +1,5 @@
 """The commands of `manage.py dueline`."""
 
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -9,10 +8,10 @@ from django.core.exceptions import ImproperlyConfigured
 
 from dueline.django import Backend, DjangoWork
 from dueline.django.outbox import DjangoOutbox
-from dueline.worker import Recycling, Worker
 from dueline_agents.cli.errors import explained
 from dueline_agents.cli.options import all_of, monitoring_options, with_settings
-from dueline_agents.cli.servers import settings_of, worker_options
+from dueline_agents.cli.servers import settings_of
+from dueline_agents.cli.worker_flags import WorkerFlags, with_worker_flags
 from dueline_agents.relay import Relay
 from dueline_agents.runtime.monitoring import monitored
 from dueline_agents.runtime.serving import in_threads, run_workers
@@ -44,25 +43,15 @@ def main() -> None:
 
 
 @main.command()
-@worker_options
+@with_worker_flags
 @_common
-def worker(
-    backend: str,
-    queues: tuple[str, ...],
-    concurrency: int,
-    processes: int,
-    grace: timedelta,
-    max_runs: int | None,
-    max_memory: int | None,
-    **_: object,
-) -> None:
+def worker(backend: str, flags: WorkerFlags, **_: object) -> None:
     """Run the project's tasks, and relay those that were enqueued in transactions."""
     work = DjangoWork(backend)
     tasks = work.backend()
-    settings, served = settings_of(tasks.app), queues or sorted({*tasks.queues, *tasks.app.queues()})
+    settings, used = settings_of(tasks.app), sorted({*tasks.queues, *tasks.app.queues()})
     with monitored(settings) as stop, in_threads(stop, [partial(_relay_of(tasks).run, stop)]):
-        workers = [Worker(work, settings, served, concurrency, processes, Recycling(max_runs, max_memory))]
-        run_workers(workers, stop, grace.total_seconds())
+        run_workers([flags.worker(work, settings, used)], stop, flags.grace.total_seconds())
 
 
 @main.command()

@@ -16,18 +16,10 @@ from dueline import App
 from dueline._processes.signals import stop_signals
 from dueline._telemetry.logs import log_to_stderr
 from dueline.settings import Settings
-from dueline_agents.cli.options import (
-    DURATION,
-    NAME,
-    PARTITIONS,
-    all_of,
-    monitoring_options,
-    settings_among,
-    with_settings,
-)
-from dueline_agents.runtime.serving import CONCURRENCY, SCRIPT_CONCURRENCY, WEBHOOK_CONCURRENCY, run_workers
+from dueline_agents.cli.options import NAME, PARTITIONS, all_of, monitoring_options, settings_among, with_settings
+from dueline_agents.cli.worker_flags import SLOTS, WorkerFlags, processes_and_grace, with_worker_flags
+from dueline_agents.runtime.serving import SCRIPT_CONCURRENCY, WEBHOOK_CONCURRENCY, run_workers
 
-_SLOTS = click.IntRange(1, 10_000)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 _runners_rights = all_of(
@@ -45,25 +37,6 @@ _runners_rights = all_of(
         metavar="[NAME=]PATH",
         multiple=True,
         help="Tasks may run this program. May be repeated.",
-    ),
-)
-_processes_and_grace = all_of(
-    click.option(
-        "--processes", type=click.IntRange(1, 256), default=1, show_default=True, help="How many run attempts."
-    ),
-    click.option(
-        "--grace", type=DURATION, default="25s", show_default=True, help="How long attempts get to end after SIGTERM."
-    ),
-)
-worker_options = all_of(
-    click.option("--queue", "queues", type=NAME, multiple=True, help="May be repeated.  [default: all of the app's]"),
-    click.option(
-        "--concurrency", type=_SLOTS, default=CONCURRENCY, show_default=True, help="Attempts at once in each process."
-    ),
-    _processes_and_grace,
-    click.option("--max-runs", type=click.IntRange(1), help="Replace a process once it has begun this many attempts."),
-    click.option(
-        "--max-memory", type=click.IntRange(1), metavar="MIB", help="Replace a process that has grown past this."
     ),
 )
 
@@ -151,19 +124,19 @@ def dev(
 )
 @click.option(
     "--concurrency",
-    type=_SLOTS,
+    type=SLOTS,
     default=WEBHOOK_CONCURRENCY,
     show_default=True,
     help="Attempts at once in each process. One host gets a quarter.",
 )
 @click.option(
     "--script-concurrency",
-    type=_SLOTS,
+    type=SLOTS,
     default=SCRIPT_CONCURRENCY,
     show_default=True,
     help="Attempts at once from the queue scripts.",
 )
-@_processes_and_grace
+@processes_and_grace
 @monitoring_options
 @with_settings
 def runner(
@@ -185,37 +158,23 @@ def runner(
 
 @click.command()
 @click.argument("reference", metavar="MODULE:APP")
-@worker_options
+@with_worker_flags
 @monitoring_options
 @with_settings
-def worker(
-    settings: Settings,
-    reference: str,
-    queues: tuple[str, ...],
-    concurrency: int,
-    processes: int,
-    grace: timedelta,
-    max_runs: int | None,
-    max_memory: int | None,
-) -> None:
+def worker(settings: Settings, reference: str, flags: WorkerFlags) -> None:
     """Run an app's handlers. MODULE is looked for in the current folder first."""
-    from dueline.worker import AppWork, Recycling, Worker, load_app
+    from dueline.worker import AppWork, load_app
     from dueline_agents.runtime.monitoring import monitored
 
     app = load_app(reference)
     settings, used = settings_of(app), app.queues()
-    if queues and set(used).isdisjoint(queues):
+    if flags.queues and set(used).isdisjoint(flags.queues):
         click.echo(
             f"Warning: no handler of {reference} is declared for these queues; its queues are: {', '.join(used)}",
             err=True,
         )
     with monitored(settings) as stop:
-        workers = [
-            Worker(
-                AppWork(reference), settings, queues or used, concurrency, processes, Recycling(max_runs, max_memory)
-            )
-        ]
-        run_workers(workers, stop, grace.total_seconds())
+        run_workers([flags.worker(AppWork(reference), settings, used)], stop, flags.grace.total_seconds())
 
 
 @click.command()
