@@ -133,6 +133,7 @@ class Upgrade:
         assert (first.run_id, first.repeated) == (self.tasks["default/keyed"]["run_id"], True)
         second = client.schedule("keyed", execute_at=LATER, idempotency_key="second")
         assert (second.code, second.repeated) == ("already_exists", True)
+        assert client.schedule("keyed", tenant="default", idempotency_key="third").repeated
         assert client.schedule("keyed", delay=1, idempotency_key="first").code == "idempotency_conflict"
         assert client.schedule("emitted", idempotency_key="first").repeated
         assert self.stage.values(self.stage.names.executions("held")) == []

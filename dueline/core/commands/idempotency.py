@@ -9,13 +9,13 @@ from dueline.core.policy import Policy
 from dueline.core.state import Receipt, Row
 from dueline_topics import Code, Refusal, Reply, Schedule
 from dueline_topics.limits import IDEMPOTENCY_KEYS_MAX
-from dueline_topics.names import DEFAULT_QUEUE
+from dueline_topics.names import DEFAULT_QUEUE, DEFAULT_TENANT
 
 
 def receipt_for(command: Schedule, now_ms: int, answer: Row | Refusal) -> Receipt:
     assert command.idempotency_key is not None
     first = answer if isinstance(answer, Refusal) else (answer.state, answer.next_at(), answer.run_id)
-    return Receipt(command.idempotency_key, _digest(command), now_ms, first)
+    return Receipt(command.idempotency_key, _digest(_without_default_tenant(command)), now_ms, first)
 
 
 def unexpired(receipts: tuple[Receipt, ...], policy: Policy, now_ms: int) -> tuple[Receipt, ...]:
@@ -39,9 +39,19 @@ def answer_from(receipts: tuple[Receipt, ...], command: Schedule) -> Reply | Ref
 
 
 def _has_same_content(receipt: Receipt, command: Schedule) -> bool:
-    """A repeat may spell out the default queue where the first command left it out."""
-    spellings = (command, replace(command, queue=None)) if command.queue == DEFAULT_QUEUE else (command,)
+    """A repeat may spell out the default queue where the first command left it out.
+
+    A receipt that an earlier release stored has the default tenant in its digest if its command spelt it out.
+    """
+    spellings = [_without_default_tenant(command), command]
+    if command.queue == DEFAULT_QUEUE:
+        spellings += [replace(each, queue=None) for each in spellings]
     return receipt.digest in map(_digest, spellings)
+
+
+def _without_default_tenant(command: Schedule) -> Schedule:
+    """msgspec leaves a default out only if it is the very same object, and a decoded name never is."""
+    return replace(command, tenant=DEFAULT_TENANT) if command.tenant == DEFAULT_TENANT else command
 
 
 def _digest(command: Schedule) -> bytes:

@@ -37,6 +37,7 @@ store("script", target=Script("greet", ["a b", "c"]), **waiting, **ATTEMPTS)
 store("message", target=Message(topic, "7", {"kind": "expiry"}), **waiting)
 store("keyed", execute_at=LATER, idempotency_key="first")
 assert not client.schedule("keyed", execute_at=LATER, idempotency_key="second")
+assert not client.schedule("keyed", tenant="default", idempotency_key="third")
 store("canceled", execute_at=LATER)
 assert client.cancel("canceled")
 

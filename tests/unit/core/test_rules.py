@@ -173,6 +173,12 @@ def test_an_idempotency_key_outlives_its_task_and_then_expires(core):
     assert core.send("schedule", "a", at=T + 24 * HOUR, idempotency_key="k").ids == ["a"]
 
 
+@pytest.mark.parametrize(("first", "second"), [({}, {"tenant": "default"}), ({"tenant": "default"}, {})])
+def test_a_repeat_may_name_the_default_tenant_or_leave_it_out(core, first, second):
+    answer = core.ask("schedule", "a", idempotency_key="k", **first)
+    assert core.ask("schedule", "a", idempotency_key="k", **second) == answer | {"repeated": True}
+
+
 def test_a_repeat_of_a_refused_command_is_refused_again(core):
     core.send("schedule", "a", delay_ms=10)
     assert code(core.ask("schedule", "a", idempotency_key="k")) == "already_exists"
