@@ -1,7 +1,6 @@
 """A function that workers run, and how tasks are made for it."""
 
 import inspect
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
@@ -25,6 +24,7 @@ from dueline.client import (
 from dueline.errors import ConfigError, InvalidCommand
 from dueline_topics import Limit, Reply, Schedule, Task
 from dueline_topics.messages import NO_PAYLOAD, HandlerSettings
+from dueline_topics.validation import new_task_id
 
 if TYPE_CHECKING:
     from dueline.app.application import App
@@ -37,7 +37,7 @@ T_contra = TypeVar("T_contra", contravariant=True)
 class HandlerCall:
     """A handler with its arguments, from which any number of tasks can be made.
 
-    Without a `task_id`, each gets a random one, which is in its reply.
+    Without a `task_id`, each gets one that is made from its idempotency key, or else a random one. Its reply has it.
     """
 
     def __init__(self, handler: "Handler[...]", input_fields: Mapping[str, Any]) -> None:
@@ -65,9 +65,13 @@ class HandlerCall:
     def _fields(self, options: Mapping[str, Any]) -> dict[str, Any]:
         if unknown := options.keys() - TaskOptions.__optional_keys__:
             raise InvalidCommand(f"{unknown.pop()} is no option of a task; give a handler's arguments to with_args")
-        if options.get("on_conflict") == "debounce" and options.get("task_id") is None:
-            raise InvalidCommand("a debounce needs the task_id that its requests share")
-        fields: dict[str, Any] = {"task_id": uuid.uuid4().hex, **self._handler.defaults, **given(**options)}
+        fields: dict[str, Any] = {**self._handler.defaults, **given(**options)}
+        if "task_id" not in fields:
+            key, on_conflict = fields.get("idempotency_key"), fields.get("on_conflict")
+            try:
+                fields["task_id"] = new_task_id(self._handler.name, key, on_conflict)
+            except ValueError as error:
+                raise InvalidCommand(str(error)) from None
         if isinstance(limits := fields.get("limits"), Sequence) and all(type(each) is Limit for each in limits):
             fields["limits"] = self._filled(limits)
         return schedule_fields(handler=self._handler.name, **self._input_fields, **fields)

@@ -68,7 +68,7 @@ def test_the_further_run_takes_the_place_of_a_retry_and_its_followers(app, harne
 
 
 def test_a_debounce_needs_an_id(app):
-    with pytest.raises(InvalidCommand, match="needs the task_id"):
+    with pytest.raises(InvalidCommand, match="needs the `task_id`"):
         app.handler("work")(lambda: None).command(on_conflict="debounce")
 
 

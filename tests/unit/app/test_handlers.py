@@ -45,6 +45,26 @@ def test_payloads_are_converted_and_results_and_logs_reported(app, harness):
     assert (second[-3:], len(second) <= 64 * 1024, "charging" in second) == ("end", True, False)
 
 
+def test_an_idempotency_key_needs_no_task_id(app, harness):
+    runs = []
+    charge = app.handler("charge")(lambda amount: runs.append(("charge", amount)))
+    thank = app.handler("thank")(lambda amount: runs.append(("thank", amount)))
+
+    first = charge.schedule(5, idempotency_key="order-7")
+    harness.advance(60)
+    again = charge.schedule(5, idempotency_key="order-7")
+    assert (again.task_id, again.repeated) == (first.task_id, True)
+    assert harness.client.submit([charge.command(5, idempotency_key="order-7")])[0].repeated
+    assert not charge.schedule(6, idempotency_key="order-7")
+
+    assert thank.schedule(5, idempotency_key="order-7")
+    assert charge.schedule(5, idempotency_key="order-8")
+    assert charge.schedule(9)
+    assert charge.schedule(9)
+    harness.advance(60)
+    assert sorted(runs) == [("charge", 5), ("charge", 5), ("charge", 9), ("charge", 9), ("thank", 5)]
+
+
 def test_a_payload_that_does_not_fit_fails_at_once(app, harness):
     @app.handler()
     def charge(charge: Charge):

@@ -6,6 +6,7 @@ from dueline_topics.validation.graphs import cycle_in
 from dueline_topics.validation.parsing import Invalid, parse, parse_name, surrogate_hint
 from dueline_topics.validation.redaction import redacted
 from dueline_topics.validation.rules import TOO_DEEP, kept_result, trimmed
+from dueline_topics.validation.task_ids import new_task_id
 
 __all__ = [
     "TOO_DEEP",
@@ -15,6 +16,7 @@ __all__ = [
     "cycle_in",
     "fault_in_values",
     "kept_result",
+    "new_task_id",
     "parse",
     "parse_name",
     "redacted",

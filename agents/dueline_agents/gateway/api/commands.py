@@ -1,7 +1,5 @@
 """From what a request gives to a command that its caller may send."""
 
-import uuid
-from hashlib import blake2b
 from typing import Any, Final, TypeVar, get_args
 
 from msgspec import DecodeError, Raw, json
@@ -9,7 +7,7 @@ from msgspec import DecodeError, Raw, json
 from dueline_agents.gateway.http import Caller, Problem
 from dueline_topics import Cancel, Code, Get, Pause, Reschedule, Resume, RetryTask, Schedule, Trigger
 from dueline_topics.messages import NO_PAYLOAD
-from dueline_topics.validation import TOO_DEEP, Invalid, parse, surrogate_hint
+from dueline_topics.validation import TOO_DEEP, Invalid, new_task_id, parse, surrogate_hint
 
 T = TypeVar("T")
 Fields = dict[str, Raw]
@@ -49,9 +47,10 @@ def command_of(caller: Caller, fields: Fields, manual_clock: bool, **known: str 
         raise Problem(Code.INVALID, "`reply_to` cannot be given over HTTP")
     tenant = merged["tenant"] = caller.tenant(text("tenant"))
     if kind == "schedule" and text("task_id") is None:
-        if text("on_conflict") == "debounce":
-            raise Problem(Code.INVALID, "a debounce needs the `task_id` that its requests share")
-        merged["task_id"] = _new_id(tenant, text("idempotency_key"))
+        try:
+            merged["task_id"] = new_task_id(tenant, text("idempotency_key"), text("on_conflict"))
+        except ValueError as error:
+            raise Problem(Code.INVALID, str(error)) from None
     command = parse(json.encode(merged), manual_clock)
     if isinstance(command, Invalid):
         raise Problem.of(command.refusal)
@@ -62,10 +61,3 @@ def command_of(caller: Caller, fields: Fields, manual_clock: bool, **known: str 
 def _given(fields: Fields, name: str, kind: type[T]) -> T | None:
     raw = fields.get(name, NO_PAYLOAD)
     return None if raw == NO_PAYLOAD else read_json(raw, kind, f"`{name}` is wrong")
-
-
-def _new_id(tenant: str, idempotency_key: str | None) -> str:
-    """Every gateway makes the same id of a key, so a repeat reaches the task that remembers it."""
-    if idempotency_key is None:
-        return uuid.uuid4().hex
-    return blake2b(f"{tenant}/{idempotency_key}".encode(), digest_size=16).hexdigest()
