@@ -161,6 +161,10 @@ def test_keys_keep_tenants_apart_and_idempotency_keys_hold_across_gateways(stage
     assert len({answer["run_id"] for each in twice for answer in each.json()}) == 2
     assert problem(create(acme, priority=1)) == (409, "idempotency_conflict")
     assert create(evil).json()["task_id"] != create(acme).json()["task_id"]
+    in_body = acme.post("/v1/tasks", json={"idempotency_key": "größe"})
+    in_header = acme.post("/v1/tasks", json={}, headers={"Idempotency-Key": "größe".encode()})
+    assert (in_header.json()["run_id"], in_header.headers["idempotent-replayed"]) == (in_body.json()["run_id"], "true")
+    assert problem(acme.post("/v1/tasks", json={}, headers={"Idempotency-Key": b"gr\xf6\xdfe"})) == (400, "invalid")
     assert not [key for key in keys if key in gateway.log]
     children = psutil.Process(several.pid).children()
     several.kill()

@@ -26,14 +26,14 @@ from dueline_topics.validation import cycle_in
 
 _PREFER: Final = {"Prefer": "With `respond-async`, the answer is 202 as soon as Kafka has the command."}
 _CREATING: Final = _PREFER | {
-    "Idempotency-Key": "Up to 200 characters. A repeat within 24 hours gets the same task, and changes nothing.",
+    "Idempotency-Key": "Up to 200 characters of UTF-8. For 24 hours, a repeat gets the same task and changes nothing.",
     TRACEPARENT: "A W3C trace context, which comes back on the execution.",
 }
 
 
 async def create_task(request: RouteRequest[TenantQuery]) -> Result:
     """Schedule a task. Without a `task_id`, it is given one."""
-    return await _apply(request, _command(request, "schedule", idempotency_key=request.headers.get("idempotency-key")))
+    return await _apply(request, _command(request, "schedule", idempotency_key=_idempotency_key(request)))
 
 
 async def get_task(request: RouteRequest[TenantQuery]) -> Result:
@@ -98,6 +98,15 @@ def _changing(kind: str, summary: str) -> Callable[[RouteRequest[ChangeQuery]], 
     return handle
 
 
+def _idempotency_key(request: RouteRequest[Any]) -> str | None:
+    """The server reads headers as Latin-1. Read so, a key would differ from the same one in a body or a command."""
+    header = request.headers.get("idempotency-key")
+    try:
+        return header and header.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        raise Problem(Code.INVALID, "the header Idempotency-Key must be UTF-8") from None
+
+
 def _command(request: RouteRequest[Any], kind: str, **known: str | bool | None) -> Accepted:
     """Only a create must have a body."""
     body = request.body if request.body or kind == "schedule" else b"{}"
@@ -112,7 +121,7 @@ def _batched(request: RouteRequest[TenantQuery], item: Raw, place: int) -> Accep
     fields: Fields = {}
     try:
         fields = read_json(item, Fields, "a command must be a JSON object")
-        key = request.headers.get("idempotency-key")
+        key = _idempotency_key(request)
         if key is not None and _echoed(fields, "type") == "schedule" and _echoed(fields, "idempotency_key") is None:
             fields["idempotency_key"] = Raw(json.encode(f"{key}/{place}"))
         return command_of(request.caller, fields, request.backend.settings.manual_clock, tenant=request.query.tenant)
