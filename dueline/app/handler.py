@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
-from msgspec import json
+from msgspec import EncodeError, json
 from msgspec.structs import replace
 
 from dueline.app.signature import Misfit, Signature
@@ -16,6 +16,7 @@ from dueline.client import (
     await_steps,
     block_on,
     checked,
+    exact_json,
     given,
     operations,
     schedule_fields,
@@ -67,14 +68,21 @@ class HandlerCall:
             raise InvalidCommand(f"{unknown.pop()} is no option of a task; give a handler's arguments to with_args")
         fields: dict[str, Any] = {**self._handler.defaults, **given(**options)}
         if "task_id" not in fields:
-            key, on_conflict = fields.get("idempotency_key"), fields.get("on_conflict")
-            try:
-                fields["task_id"] = new_task_id(self._handler.name, key, on_conflict)
-            except ValueError as error:
-                raise InvalidCommand(str(error)) from None
+            fields["task_id"] = self._new_id(fields)
         if isinstance(limits := fields.get("limits"), Sequence) and all(type(each) is Limit for each in limits):
             fields["limits"] = self._filled(limits)
         return schedule_fields(handler=self._handler.name, **self._input_fields, **fields)
+
+    def _new_id(self, fields: Mapping[str, Any]) -> str:
+        """A key that is no plain `str`, such as an enum's member, counts as the text that is sent for it."""
+        try:
+            key = json.decode(exact_json(fields.get("idempotency_key")))
+        except (TypeError, ValueError, EncodeError) as error:
+            raise InvalidCommand(f"idempotency_key must be text: {error}") from None
+        try:
+            return new_task_id(self._handler.name, key, fields.get("on_conflict"))
+        except ValueError as error:
+            raise InvalidCommand(str(error)) from None
 
     def _filled(self, limits: Sequence[Limit]) -> tuple[Limit, ...]:
         args = self._input_fields.get("args")

@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from enum import Enum
 from functools import partial
 
 import pytest
@@ -63,6 +64,17 @@ def test_an_idempotency_key_needs_no_task_id(app, harness):
     assert charge.schedule(9)
     harness.advance(60)
     assert sorted(runs) == [("charge", 5), ("charge", 5), ("charge", 9), ("charge", 9), ("thank", 5)]
+
+
+def test_an_idempotency_key_counts_as_the_text_that_is_sent(app):
+    class Fee(Enum):
+        YEARLY = "yearly"
+
+    charge = app.handler("charge")(lambda: None)
+    assert charge.command(idempotency_key=Fee.YEARLY) == charge.command(idempotency_key="yearly")
+    for wrong in (7, object()):
+        with pytest.raises(InvalidCommand, match=r"idempotency_key.* must be text"):
+            charge.command(idempotency_key=wrong)
 
 
 def test_a_payload_that_does_not_fit_fails_at_once(app, harness):
