@@ -3,6 +3,7 @@
 import base64
 import shutil
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -82,7 +83,7 @@ def test_every_page_works_under_a_path_behind_a_proxy_and_keys_change_with_no_re
     assert (phone.page.evaluate("document.documentElement.scrollWidth"), "`" in phone.page.content()) == (360, False)
 
     writer, hurried = new_key("--scope", "write"), new_key("--rate", 1)
-    client = stage.enter_context(httpx.Client(base_url=site, verify=context, trust_env=False))
+    client = stage.enter_context(httpx.Client(base_url=site, verify=context, trust_env=False, timeout=60))
     bearer = {"Authorization": f"Bearer {writer}"}
     created = eventually(
         lambda: (got := client.post("/ops/dueline/v1/tasks", json={}, headers=bearer)).is_success and got
@@ -93,11 +94,13 @@ def test_every_page_works_under_a_path_behind_a_proxy_and_keys_change_with_no_re
     writers_tab.fill(task_id="a")
     writers_tab.press("Create")
     writers_tab.sees("The task was created")
-    hurried_tab = open_tab(
-        system.url, java_script_enabled=False, extra_http_headers={"Authorization": f"Bearer {hurried}"}
-    )
-    eventually(lambda: hurried_tab.open("/ops/dueline/tasks/a?done=create") == 429, pause_s=0)
-    hurried_tab.sees("The task was created")
+
+    def load(_):
+        return client.get("/ops/dueline/tasks/a?done=create", headers={"Authorization": f"Bearer {hurried}"})
+
+    with ThreadPoolExecutor(4) as pool:  # One after another, pages on a busy machine would keep to the rate.
+        refused = eventually(lambda: [each for each in pool.map(load, range(4)) if each.status_code == 429])
+    assert "The task was created" in refused[0].text
 
     Path("dueline.toml").write_text("[[gateway")
     eventually(lambda: tab.open("/ops/dueline/") == 200 and "none is revoked" in system.gateway.log)
