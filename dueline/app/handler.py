@@ -75,10 +75,11 @@ class HandlerCall:
 
     def _new_id(self, fields: Mapping[str, Any]) -> str:
         """A key that is no plain `str`, such as an enum's member, counts as the text that is sent for it."""
-        try:
-            key = json.decode(exact_json(fields.get("idempotency_key")))
-        except (TypeError, ValueError, EncodeError) as error:
-            raise InvalidCommand(f"idempotency_key must be text: {error}") from None
+        if (key := fields.get("idempotency_key")) is not None:
+            try:
+                key = json.decode(exact_json(key))
+            except (TypeError, ValueError, EncodeError) as error:
+                raise InvalidCommand(f"idempotency_key must be text: {error}") from None
         try:
             return new_task_id(self._handler.name, key, fields.get("on_conflict"))
         except ValueError as error:
